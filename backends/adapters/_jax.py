@@ -1,0 +1,53 @@
+"""JAX."""
+
+import contextlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpy.typing import NDArray
+
+from alphabar.backends.adapters.base import Array, Backend, Function
+
+
+class Adapter(Backend):
+    name = "jax"
+    version = str(jax.__version__)
+    xp = jnp
+    integer = "int32"
+    widest = "float32"
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        try:
+            self.target = jax.devices(device)[0]
+        except RuntimeError as error:
+            raise self.no_gpu() from error
+
+    def scope(self, dtype: str) -> contextlib.AbstractContextManager[Any]:
+        return jax.enable_x64(True) if dtype == "float64" else contextlib.nullcontext()
+
+    def traced(self, *values: Any) -> bool:
+        return any(isinstance(value, jax.core.Tracer) for value in values)
+
+    def wait(self, x: Array) -> Array:
+        return jax.block_until_ready(x)
+
+    def owns(self, x: Any) -> bool:
+        return isinstance(x, jax.Array)
+
+    def place(self, host: NDArray[Any]) -> Array:
+        with jax.ensure_compile_time_eval():  # a table made while tracing must outlive the trace
+            return jax.device_put(host, self.target)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        if self.owns(x) and x.dtype == dtype:
+            return x
+        return jnp.asarray(x, dtype=jax.dtypes.canonicalize_dtype(dtype))
+
+    def erfc(self, x: Array) -> Array:
+        return jax.lax.erfc(x)
+
+    def compile(self, fn: Function) -> Function:
+        compiled: Function = jax.jit(fn)
+        return compiled

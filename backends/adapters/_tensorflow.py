@@ -1,0 +1,77 @@
+"""TensorFlow. Its NumPy mode would change every tensor in the process, so the names are mapped here."""
+
+import contextlib
+import types
+from typing import Any
+
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from alphabar.backends.adapters.base import Array, Backend, Function
+
+
+def _clip(x: Array, low: Any, high: Any) -> Array:
+    x = x if low is None else tf.maximum(x, low)
+    return x if high is None else tf.minimum(x, high)
+
+
+class Adapter(Backend):
+    name = "tensorflow"
+    version = str(tf.__version__)
+    xp = types.SimpleNamespace(
+        abs=tf.abs,
+        broadcast_to=tf.broadcast_to,
+        clip=_clip,
+        concat=tf.concat,
+        exp=tf.exp,
+        expm1=tf.math.expm1,
+        log=tf.math.log,
+        log1p=tf.math.log1p,
+        mean=tf.reduce_mean,
+        minimum=tf.minimum,
+        reshape=tf.reshape,
+        sort=tf.sort,
+        sqrt=tf.sqrt,
+        stack=tf.stack,
+        sum=tf.reduce_sum,
+        take=tf.gather,
+        where=tf.where,
+    )
+    integer = "int32"
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if device == "gpu" and not tf.config.list_physical_devices("GPU"):
+            raise self.no_gpu()
+        self.target = f"/{device.upper()}:0"
+
+    def scope(self, dtype: str) -> contextlib.AbstractContextManager[Any]:
+        context: contextlib.AbstractContextManager[Any] = tf.device(self.target)
+        return context
+
+    def traced(self, *values: Any) -> bool:
+        return not tf.executing_eagerly() and any(tf.is_tensor(value) for value in values)
+
+    def wait(self, x: Array) -> Array:
+        if self.device == "gpu":
+            tf.test.experimental.sync_devices()
+        return x
+
+    def owns(self, x: Any) -> bool:
+        return bool(tf.is_tensor(x))
+
+    def place(self, host: NDArray[Any]) -> Array:
+        with tf.init_scope(), tf.device(self.target):  # a table made while tracing must outlive the trace
+            return tf.identity(host)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        if not tf.is_tensor(x):
+            return tf.constant(x, dtype)
+        return x if x.dtype == dtype else tf.cast(x, dtype)
+
+    def erfc(self, x: Array) -> Array:
+        return tf.math.erfc(x)
+
+    def compile(self, fn: Function) -> Function:
+        compiled: Function = tf.function(fn, jit_compile=True, autograph=False)
+        return compiled

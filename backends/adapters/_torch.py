@@ -1,0 +1,69 @@
+"""PyTorch."""
+
+import contextlib
+import sys
+import types
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from alphabar.backends.adapters.base import Array, Backend, Function
+
+
+class Adapter(Backend):
+    name = "torch"
+    version = str(torch.__version__)
+    xp = torch
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if device == "gpu" and not torch.cuda.is_available():
+            raise self.no_gpu()
+        self.target = torch.device("cuda" if device == "gpu" else "cpu")
+
+    def inference(self) -> contextlib.AbstractContextManager[Any]:
+        context: contextlib.AbstractContextManager[Any] = torch.no_grad()
+        return context
+
+    def traced(self, *values: Any) -> bool:
+        return bool(torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+    def wait(self, x: Array) -> Array:
+        if self.device == "gpu":
+            torch.cuda.synchronize()
+        return x
+
+    def dtype_of(self, x: Array) -> str:
+        return str(x.dtype).removeprefix("torch.")
+
+    def sort(self, x: Array) -> Array:
+        return torch.sort(x, dim=-1).values
+
+    def owns(self, x: Any) -> bool:
+        return isinstance(x, torch.Tensor)
+
+    def place(self, host: NDArray[Any]) -> Array:
+        if host.dtype.name == "bfloat16":
+            return self.place(host.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(host).to(self.target)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return torch.as_tensor(x, dtype=getattr(torch, dtype), device=self.target)
+
+    def erfc(self, x: Array) -> Array:
+        return torch.erfc(x)
+
+    def compile(self, fn: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return fn(*args, **kwargs)
+
+        # Dynamo files its graphs under the code object, so each function gets one of its own.
+        own = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
+        compiled = torch.compile(own, fullgraph=True, dynamic=False)
+        unlimited = torch._dynamo.config.patch(
+            cache_size_limit=sys.maxsize, accumulated_cache_size_limit=sys.maxsize
+        )
+        result: Function = unlimited(compiled)
+        return result

@@ -1,0 +1,97 @@
+"""What the shared maths needs from a framework."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""An array of whichever framework is in use."""
+
+Floats: TypeAlias = NDArray[np.float64]
+Function: TypeAlias = Callable[..., Any]
+
+DTYPES = ("float64", "float32", "float16", "bfloat16")
+
+
+def to_numpy(x: Any) -> NDArray[Any]:
+    """Any framework's array, a scalar or a list as a NumPy array of the same dtype, on the host."""
+    if hasattr(x, "detach"):  # PyTorch, which has no NumPy form of bfloat16
+        x = x.detach().cpu()
+        if str(x.dtype) == "torch.bfloat16":
+            return np.asarray(x.float().numpy(), dtype=ml_dtypes.bfloat16)
+        x = x.numpy()
+    return np.asarray(x)
+
+
+class Backend(abc.ABC):
+    """A framework on one device. Dtypes go by name; "int" is the framework's usual index type."""
+
+    name: str
+    version: str
+    xp: Any
+    """The array-API functions that the maths calls."""
+    integer = "int64"
+    widest = "float64"
+    """The most precise dtype that can be used beside float32 data."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    def __reduce__(self) -> tuple[Function, tuple[str]]:
+        return type(self), (self.device,)
+
+    def no_gpu(self) -> RuntimeError:
+        return RuntimeError(f"device 'gpu' was asked for, but {self.name} {self.version} sees no GPU")
+
+    def asarray(self, values: Any, dtype: str) -> Array:
+        """A fresh copy of host values on the device."""
+        with np.errstate(over="ignore"), self.scope(dtype):
+            return self.place(np.array(values, dtype=self.integer if dtype == "int" else dtype, order="C"))
+
+    def scope(self, dtype: str) -> contextlib.AbstractContextManager[Any]:
+        """The context in which the framework computes in `dtype` on this device."""
+        return contextlib.nullcontext()
+
+    def inference(self) -> contextlib.AbstractContextManager[Any]:
+        """The context in which a model's calls record nothing for gradients."""
+        return contextlib.nullcontext()
+
+    def traced(self, *values: Any) -> bool:
+        """Whether any of the values is unknown, because a compiler or a transformation is tracing."""
+        return False
+
+    def wait(self, x: Array) -> Array:
+        """Return `x` once the device has computed it."""
+        return x
+
+    def dtype_of(self, x: Array) -> str:
+        return str(x.dtype.name)
+
+    def sort(self, x: Array) -> Array:
+        """Ascending along the last axis."""
+        return self.xp.sort(x, axis=-1)
+
+    @abc.abstractmethod
+    def owns(self, x: Any) -> bool:
+        """Whether `x` is this framework's array."""
+
+    @abc.abstractmethod
+    def place(self, host: NDArray[Any]) -> Array:
+        """A host array on the device, perhaps sharing its memory."""
+
+    @abc.abstractmethod
+    def cast(self, x: Array, dtype: str) -> Array:
+        """This framework's array, or a Python number, in `dtype`. Gradients pass."""
+
+    @abc.abstractmethod
+    def erfc(self, x: Array) -> Array:
+        """The complementary error function."""
+
+    @abc.abstractmethod
+    def compile(self, fn: Function) -> Function:
+        """`fn` under the framework's compiler."""
