@@ -96,9 +96,9 @@ class Operands:
         return np if index.known else self.backend.xp
 
     def read(self, index: Index, name: str) -> Array:
-        """A column at these steps, not yet rounded."""
-        columns = self.columns if index.known else self.device_columns
-        return self.namespace(index).take(columns[name], index.position)
+        """A column at these steps, one-dimensional and not yet rounded."""
+        xp, columns = self.namespace(index), self.columns if index.known else self.device_columns
+        return xp.take(columns[name], xp.reshape(index.position, (-1,)))
 
     def level(self, index: Index) -> Level:
         return Level(*[self.read(index, name) for name in Level._fields])
@@ -126,7 +126,9 @@ class Operands:
         if "int" not in dtype:
             raise TypeError(f"{name} must hold integers; got {dtype}")
         shape = tuple(t.shape)
-        if len(shape) > 1 or (like is not None and shape not in ((), (1,)) and not _same(shape[0], like.shape[0])):
+        if len(shape) > 1 or (
+            like is not None and shape not in ((), (1,)) and not _same(shape[0], like.shape[0])
+        ):
             rows = "" if like is None else f" of the batch of {like.shape[0]}"
             raise ValueError(f"{name} must be one integer, or one for each row{rows}; got shape {shape}")
         if not native:  # uint64 and int64 must not wrap into range on their way to a narrower type

@@ -23,7 +23,12 @@ class Process:
     """
 
     def __init__(
-        self, betas: Any, backend: str = "numpy", dtype: str = "float32", device: str = "cpu", **conventions: Any
+        self,
+        betas: Any,
+        backend: str = "numpy",
+        dtype: str = "float32",
+        device: str = "cpu",
+        **conventions: Any,
     ) -> None:
         one_of("dtype", dtype, DTYPES)
         self.conventions = Conventions(**conventions)

@@ -46,7 +46,9 @@ class Reverse(Process):
             upper, lower = o.pair(x_t, ("s", s), ("t", t))
             lower = self._ddim_floor(lower)
             if c.prediction == "x0" and lower.known and (lower.position == 0).any():
-                raise ValueError("x0 prediction says nothing about ε at t = -1, where the data holds no noise")
+                raise ValueError(
+                    "x0 prediction says nothing about ε at t = -1, where the data holds no noise"
+                )
             step = weights.ddim_inverse(o.namespace(upper), self._jump(upper, lower), c)
             return self._take(step, upper, x_t, output, None)
 
@@ -62,7 +64,9 @@ class Reverse(Process):
             return weights.ddim(self.backend.xp, j, self.conventions, self.backend.cast(eta, o.wide))
         eta = checked_eta(eta)
         if upper.known and eta > 1 and (j.older * (j.decay**2 * j.older - (eta**2 - 1) * j.newer) < 0).any():
-            raise ValueError(f"eta = {eta} asks for more noise than the level it lands on holds: σ² > 1 − ᾱ_s")
+            raise ValueError(
+                f"eta = {eta} asks for more noise than the level it lands on holds: σ² > 1 − ᾱ_s"
+            )
         step = weights.ddim(o.namespace(upper), j, self.conventions, eta)
         return step._replace(noise=None) if eta == 0 else step
 

@@ -38,7 +38,8 @@ class Terms(Process):
             if c.weighting == "elbo":
                 self._require_signal(index)
             place = self.backend.asarray if index.known else self.backend.cast
-            return place(o.read(index, "loss_weight"), self.dtype)
+            weight = o.read(index, "loss_weight")
+            return place(weight if len(index.position.shape) else weight[0], self.dtype)
 
     def path_terms(self, path: Array, means: Array, variances: Array) -> dict[str, Array]:
         """W = log p(x_{0:T}) − log q(x_{1:T} | x_0) in three forms, and their parts: one sum a row.
@@ -84,7 +85,9 @@ class Terms(Process):
             }
             return {name: o.result(value) for name, value in terms.items()}
 
-    def _require_path(self, path: tuple[int, ...], means: tuple[int, ...], variances: tuple[int, ...]) -> None:
+    def _require_path(
+        self, path: tuple[int, ...], means: tuple[int, ...], variances: tuple[int, ...]
+    ) -> None:
         total = self._operands.total
         if len(path) < 2 or path[0] != total + 1:
             raise ValueError(f"path must hold x_0..x_T, shape ({total + 1}, batch, ...); got {path}")
@@ -111,7 +114,10 @@ class Terms(Process):
             older, log_older = o.weights(index, x0, "older", "log_older")
             variance, spread_kl = variance * older**-fraction, gaussians.variance_kl(xp, fraction * log_older)
         elif self.conventions.variance == "learned":
-            variance, spread_kl = fraction + 0 * variance, gaussians.variance_kl(xp, xp.log(variance / fraction))
+            variance, spread_kl = (
+                fraction + 0 * variance,
+                gaussians.variance_kl(xp, xp.log(variance / fraction)),
+            )
         kl = 0.5 * gap * gap / variance + spread_kl
         if index.known and np.all(index.position != 1):
             return self._row_mean(kl)

@@ -77,7 +77,9 @@ def ddim_inverse(xp: Any, j: Jump, c: Conventions) -> Step:
         if c.prediction == "epsilon":
             return Step(j.decay, j.beta / (end.spread + j.decay * start.spread))
         x0, epsilon = conversion(start, c.prediction, "x0"), conversion(start, c.prediction, "epsilon")
-        return Step(end.signal * x0[0] + end.spread * epsilon[0], end.signal * x0[1] + end.spread * epsilon[1])
+        return Step(
+            end.signal * x0[0] + end.spread * epsilon[0], end.signal * x0[1] + end.spread * epsilon[1]
+        )
     step = _keeping_epsilon(xp, start, c, end.signal, end.spread)
     if c.clipped_epsilon == "kept":
         return step
