@@ -7,5 +7,6 @@ from alphabar.backends import schedules
 from alphabar.backends.adapters import BACKENDS, get_backend
 from alphabar.backends.adapters.base import DTYPES, Backend, to_numpy
 from alphabar.backends.diffusion import Diffusion
+from alphabar.backends.elbo import Elbo
 
-__all__ = ["BACKENDS", "DTYPES", "Backend", "Diffusion", "get_backend", "schedules", "to_numpy"]
+__all__ = ["BACKENDS", "DTYPES", "Backend", "Diffusion", "Elbo", "get_backend", "schedules", "to_numpy"]

@@ -91,6 +91,10 @@ class Operands:
             )
         return [self._position(high, valid, known), self._position(low, valid, known)]
 
+    def host_index(self, steps: list[int]) -> Index:
+        """Steps that are already known to be in range."""
+        return Index(np.array(steps) + 1, known=True)
+
     def namespace(self, index: Index) -> Any:
         """The array functions that suit what `read` gives for this index."""
         return np if index.known else self.backend.xp

@@ -10,7 +10,7 @@ from alphabar.backends.adapters.base import DTYPES, Array, Floats
 from alphabar.backends.conventions import Conventions, Prediction
 from alphabar.backends.levels import log_of
 from alphabar.backends.operands import Index, Operands
-from alphabar.backends.stepping import Limiter
+from alphabar.backends.stepping import Limiter, applier
 from alphabar.backends.tables import tabulate
 from alphabar.backends.validation import checked_alpha_bars, checked_betas, one_of
 
@@ -34,7 +34,8 @@ class Process:
         self.conventions = Conventions(**conventions)
         betas = checked_betas(betas)
         self.backend, self.dtype = get_backend(backend, device), dtype
-        self._limit = Limiter(self.backend, self.conventions)
+        self._apply = applier(Limiter(self.backend, self.conventions))
+        self._kept: dict[tuple[Any, ...], Any] = {}
         self._set_schedule(betas, 1 - betas)
 
     @classmethod

@@ -95,8 +95,8 @@ class Reverse(Process):
             raise ValueError("this step is stochastic, so it needs noise: standard normal, shaped like x_t")
         step = Step(*[o.rows(index, weight, x_t) for weight in step])
         if fraction is not None and noise is not None:
-            noise = stepping.learned_noise(self.backend.xp, step, noise, fraction)
-        return o.result(stepping.apply(step, self._limit, x_t, output, noise))
+            noise = stepping.learned_noise(self.backend.xp, step.older, noise, fraction)
+        return o.result(self._apply(x_t, output, noise, *step[:-1]))
 
 
 def checked_eta(eta: Any) -> float:

@@ -5,25 +5,44 @@ from typing import Any
 
 from alphabar.backends.adapters.base import Array, Backend, Function
 from alphabar.backends.conventions import Conventions
-from alphabar.backends.weights import Step
 
 
-def apply(step: Step, limit: Function, x: Array, output: Array, noise: Array) -> Array:
-    """x_s from x_t, the model's output, and noise or None. `limit` clips x̂_0."""
-    state, direct, clean, x0_state, x0_output, scale, _ = step
-    result = state * x
-    if direct is not None:
-        result = result + direct * output
-    if clean is not None:
-        result = result + clean * limit(x0_state * x + x0_output * output)
-    if noise is not None:
-        result = result + scale * noise
-    return result
+def add_scaled(total: Array, weight: Array, x: Array) -> Array:
+    return total + weight * x
 
 
-def learned_noise(xp: Any, step: Step, noise: Array, fraction: Array) -> Array:
-    """The noise times the part of its scale that the model gives: by a fraction, or as a variance."""
-    return noise * (xp.sqrt(fraction) if step.older is None else step.older ** (fraction * -0.5))
+def applier(limit: Function, add: Function = add_scaled) -> Function:
+    """The function (x_t, output, noise or None, the first six weights of a `Step`) to x_s.
+
+    `limit` clips x̂_0. The weights are separate arguments so that Numba can drop the unused branches.
+    """
+
+    def apply(
+        x: Array,
+        output: Array,
+        noise: Array,
+        state: Array,
+        direct: Array,
+        clean: Array,
+        x0_state: Array,
+        x0_output: Array,
+        scale: Array = None,
+    ) -> Array:
+        result = x * state
+        if direct is not None:
+            result = add(result, direct, output)
+        if clean is not None:
+            result = add(result, clean, limit(add(x * x0_state, x0_output, output)))
+        if noise is not None:
+            result = add(result, scale, noise)
+        return result
+
+    return apply
+
+
+def learned_noise(xp: Any, older: Array, noise: Array, fraction: Array) -> Array:
+    """The noise times the part of its scale that the model gives: as a variance, or by a fraction."""
+    return noise * (xp.sqrt(fraction) if older is None else older ** (fraction * -0.5))
 
 
 class Limiter:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from alphabar.backends import gaussians, stepping
+from alphabar.backends import gaussians
 from alphabar.backends.adapters.base import Array
 from alphabar.backends.process import Process
 from alphabar.backends.weights import Step
@@ -108,8 +108,7 @@ class Terms(Process):
         index, fraction = o.index(t, x0), self._fraction(fraction, x0)
         self._require_signal(index)
         weight, variance, spread_kl = o.weights(index, x0, "mean_x0", "model_variance", "variance_kl")
-        mean = Step(*o.weights(index, x0, *_MODEL_MEAN))
-        gap = weight * x0 - stepping.apply(mean, self._limit, x_t, output, None)
+        gap = weight * x0 - self._apply(x_t, output, None, *o.weights(index, x0, *_MODEL_MEAN))
         if self.conventions.variance == "learned_range":
             older, log_older = o.weights(index, x0, "older", "log_older")
             variance, spread_kl = variance * older**-fraction, gaussians.variance_kl(xp, fraction * log_older)

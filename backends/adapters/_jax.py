@@ -16,6 +16,7 @@ class Adapter(Backend):
     xp = jnp
     integer = "int32"
     widest = "float32"
+    uses_xla = True
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -32,6 +33,12 @@ class Adapter(Backend):
 
     def wait(self, x: Array) -> Array:
         return jax.block_until_ready(x)
+
+    def argument(self, host: NDArray[Any]) -> Array:
+        return jax.device_put(host, self.target)
+
+    def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
+        return jax.lax.fori_loop(start, stop, body, x)
 
     def owns(self, x: Any) -> bool:
         return isinstance(x, jax.Array)

@@ -20,6 +20,9 @@ class Adapter(Backend):
     version = str(tf.__version__)
     xp = types.SimpleNamespace(
         abs=tf.abs,
+        arange=tf.range,
+        bitwise_left_shift=tf.bitwise.left_shift,
+        bitwise_right_shift=tf.bitwise.right_shift,
         broadcast_to=tf.broadcast_to,
         clip=_clip,
         concat=tf.concat,
@@ -38,6 +41,7 @@ class Adapter(Backend):
         where=tf.where,
     )
     integer = "int32"
+    uses_xla = True
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -56,6 +60,9 @@ class Adapter(Backend):
         if self.device == "gpu":
             tf.test.experimental.sync_devices()
         return x
+
+    def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
+        return tf.while_loop(lambda i, _: i < stop, lambda i, x: (i + 1, body(i, x)), (start, x))[1]
 
     def owns(self, x: Any) -> bool:
         return bool(tf.is_tensor(x))

@@ -12,10 +12,19 @@ from numpy.typing import NDArray
 from alphabar.backends.adapters.base import Array, Backend, Function
 
 
+_NATIVE = """abs bitwise_left_shift bitwise_right_shift broadcast_to clip concat exp log log1p mean minimum
+reshape sqrt stack sum take where"""
+
+
+def _expm1(x: Array) -> Array:
+    # Inductor's CPU code for expm1 is exp(x) − 1, which cancels.
+    return torch.tanh(x / 2) * (torch.exp(x) + 1)
+
+
 class Adapter(Backend):
     name = "torch"
     version = str(torch.__version__)
-    xp = torch
+    xp = types.SimpleNamespace(expm1=_expm1, **{name: getattr(torch, name) for name in _NATIVE.split()})
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -40,6 +49,18 @@ class Adapter(Backend):
 
     def sort(self, x: Array) -> Array:
         return torch.sort(x, dim=-1).values
+
+    def arange(self, size: int) -> Array:
+        return torch.arange(size, dtype=torch.int32, device=self.target)
+
+    def full(self, rows: int, step: int) -> Array:
+        return torch.full((rows,), step, device=self.target)
+
+    def add_scaled(self, total: Array, weight: float, x: Array) -> Array:
+        return total.add_(x, alpha=weight)
+
+    def argument(self, host: NDArray[Any]) -> Array:
+        return self.place(host)
 
     def owns(self, x: Any) -> bool:
         return isinstance(x, torch.Tensor)

@@ -38,6 +38,8 @@ class Backend(abc.ABC):
     integer = "int64"
     widest = "float64"
     """The most precise dtype that can be used beside float32 data."""
+    uses_xla = False
+    """Whether the compiler is XLA. It takes whole loops, through `loop`."""
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -75,6 +77,28 @@ class Backend(abc.ABC):
     def sort(self, x: Array) -> Array:
         """Ascending along the last axis."""
         return self.xp.sort(x, axis=-1)
+
+    def arange(self, size: int) -> Array:
+        return self.xp.arange(size, dtype="int32")
+
+    def full(self, rows: int, step: int) -> Array:
+        """One step for each row, as a model gets it."""
+        return self.place(np.full(rows, step, self.integer))
+
+    def add_scaled(self, total: Array, weight: float, x: Array) -> Array:
+        """total + weight · x, for a Python float. It may overwrite `total`."""
+        total += weight * x
+        return total
+
+    def argument(self, host: NDArray[Any]) -> Array:
+        """A small host array in the form that a compiled function takes fastest."""
+        return host
+
+    def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
+        """x = body(i, x) for each i from `start` up to `stop`."""
+        for i in range(start, stop):
+            x = body(i, x)
+        return x
 
     @abc.abstractmethod
     def owns(self, x: Any) -> bool:
