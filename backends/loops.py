@@ -24,7 +24,6 @@ Advance = Callable[[Array, int, int], Array]
 """Takes the state through the plan's steps from `start` up to `stop`."""
 
 _NOISE_AT_ONCE = 2**17  # elements: enough to hide the cost of a call, few enough to stay in the cache
-_WORTH_FUSING = 2**15  # elements: below this, a torch.compile call on a CPU costs more than it saves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +68,8 @@ def stepwise(run: Run, compiled: bool) -> Advance:
     draws = _noises(run, compiled)
 
     def advance(x: Array, start: int, stop: int) -> Array:
-        for label, weights in _steps(plan, start, stop, native=False):
+        labels = plan.labels[start:stop].tolist()
+        for label, weights in zip(labels, _weights(backend, plan, start, stop), strict=True):
             output, fraction = model(x, backend.full(run.shape[0], label))
             z = next(draws)
             if z is not None and fraction is not None:
@@ -83,44 +83,35 @@ def stepwise(run: Run, compiled: bool) -> Advance:
 def fused(run: Run) -> Advance:
     """A Python loop of the model and one kernel, which draws the noise and takes the step."""
     model, plan, backend, c = run.model, run.plan, run.model.backend, run.model.conventions
-    small = backend.name == "torch" and backend.device == "cpu" and math.prod(run.shape) < _WORTH_FUSING
-    if small or run.given_noise is not None or c.clip == "dynamic" or c.learned:
+    if run.given_noise is not None or c.clip == "dynamic" or c.learned:
         return stepwise(run, compiled=True)
-    words = run.source.words(plan.labels[: plan.count] + 1) if plan.stochastic else None
-    if backend.name == "numpy":
-        from alphabar.backends import numba_kernels
+    kernel = _kernel(backend, model.working, c, run.shape, plan.used)
 
-        kernel = numba_kernels.fused_step(model.working, c.clip)
-
-        def advance(x: Array, start: int, stop: int) -> Array:
-            for i, (label, weights) in enumerate(_steps(plan, start, stop, native=True), start):
-                output, _ = model(x, backend.full(run.shape[0], label))
-                x = kernel(x, output, weights[:-1], None if words is None else words[i])
-            return x
-
-        return advance
-    kernel = _compiled_step(backend, model.working, c, run.shape, plan.used)
-    lines = None if words is None else backend.argument(words)
-
-    def advance_compiled(x: Array, start: int, stop: int) -> Array:
-        for i, label in enumerate(plan.labels[start:stop].tolist(), start):
-            output, _ = model(x, backend.full(run.shape[0], label))
-            x = kernel(x, output, plan.device_table[i], None if lines is None else lines[i : i + 1])
+    def advance(x: Array, start: int, stop: int) -> Array:
+        labels = plan.labels[start:stop]
+        # Numba takes the weights as a tuple of scalars, and Inductor as a row of the table.
+        weights = (
+            _weights(backend, plan, start, stop) if backend.name == "numpy" else plan.device_table[start:stop]
+        )
+        words = [backend.argument(run.source.words(labels + 1)[:, None])] if plan.stochastic else []
+        for label, *arguments in zip(labels.tolist(), weights, *words, strict=True):
+            x = kernel(x, model(x, backend.full(run.shape[0], label))[0], *arguments)
         return x
 
-    return advance_compiled
+    return advance
 
 
 def whole(run: Run, cache: dict[Any, Function]) -> Advance:
     """One XLA loop. `cache` belongs to the model, and keeps its compiled loops."""
-    plan, backend, key = run.plan, run.model.backend, (run.shape, run.plan.used, run.given_noise is None)
+    plan, backend = run.plan, run.model.backend
+    key = (run.shape, plan.used, None if run.given_noise is None else plan.count)
     if key not in cache:
-        cache[key] = backend.compile(_traced_loop(run.model, run.shape, plan.used))
-    loop = cache[key]
+        cache[key] = backend.compile_kernel(_traced_loop(run.model, run.shape, plan.used))
+    loop, given = cache[key], [] if run.given_noise is None else [run.given_noise]
 
     def advance(x: Array, start: int, stop: int) -> Array:
         control = backend.argument(np.array([start, stop, *run.source], np.int32))
-        return loop(x, control, plan.device_labels, plan.device_table, run.given_noise)
+        return loop(x, control, plan.device_labels, plan.device_table, *given)
 
     return advance
 
@@ -129,7 +120,7 @@ def _traced_loop(model: Model, shape: tuple[int, ...], used: tuple[bool, ...]) -
     backend, xp = model.backend, model.backend.xp
     step = _traced_step(backend, model.working, model.conventions, shape, used)
 
-    def loop(x: Array, control: Array, labels: Array, table: Array, given_noise: Array) -> Array:
+    def loop(x: Array, control: Array, labels: Array, table: Array, given_noise: Array = None) -> Array:
         def body(i: Array, x: Array) -> Array:
             output, fraction = model(x, xp.broadcast_to(labels[i], shape[:1]))
             words = xp.stack([control[2], control[3] + labels[i] + 1, control[4]])[None]
@@ -149,7 +140,7 @@ def _traced_step(
     )
 
     def step(
-        x: Array, output: Array, row: Array, words: Array, fraction: Array = None, z: Array = None
+        x: Array, output: Array, row: Array, words: Array = None, fraction: Array = None, z: Array = None
     ) -> Array:
         weights = spread(used, row)
         if weights.noise is None:
@@ -163,15 +154,20 @@ def _traced_step(
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_step(backend: Backend, *signature: Any) -> Function:
-    return backend.compile(_traced_step(backend, *signature))
+def _kernel(
+    backend: Backend, dtype: str, c: Conventions, shape: tuple[int, ...], used: tuple[bool, ...]
+) -> Function:
+    if backend.name == "numpy":
+        from alphabar.backends import numba_kernels
+
+        return numba_kernels.fused_step(dtype, c.clip)
+    return backend.compile_kernel(_traced_step(backend, dtype, c, shape, used))
 
 
-def _steps(plan: Plan, start: int, stop: int, native: bool) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    """Each step's label and weights: NumPy scalars if `native`, else Python floats."""
+def _weights(backend: Backend, plan: Plan, start: int, stop: int) -> Iterator[tuple[Array, ...]]:
+    """Each step's weights, in the order of `Step`."""
     columns = spread(plan.used, plan.table[start:stop].T)
-    values = [[None] * (stop - start) if c is None else c if native else c.tolist() for c in columns]
-    return zip(plan.labels[start:stop].tolist(), zip(*values, strict=True), strict=True)
+    return zip(*[[None] * (stop - start) if c is None else backend.scalars(c) for c in columns], strict=True)
 
 
 def _noises(run: Run, compiled: bool) -> Iterator[Array]:

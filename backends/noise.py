@@ -44,8 +44,8 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
     if not hasattr(shape, "__len__") or len(shape) == 0:
         raise TypeError(f"shape must be a sequence (batch, ...); got {shape!r}")
     sizes = tuple(integer("each size in shape", size, 1) for size in shape)
-    if max(sizes[0], math.prod(sizes[1:])) >= 2**31:
-        raise ValueError(f"shape must have fewer than 2³¹ rows, and as few elements in a row; got {sizes}")
+    if math.prod(sizes) >= 2**31:
+        raise ValueError(f"shape {sizes} holds 2³¹ elements or more; split the batch, and give first_row")
     return sizes
 
 
@@ -65,18 +65,20 @@ def stream(backend: Backend, dtype: str, shape: tuple[int, ...], layout: tuple[i
     radius, cosine = threefry.box_muller(primitives, dtype)
 
     def normals(words: Array) -> Array:
-        key_0, key_1, first_row = (xp.reshape(words[:, i], (-1, 1, 1)) for i in range(3))
-        row = first_row + xp.reshape(backend.arange(rows), (1, -1, 1))
         if backend.uses_xla:
             # XLA fuses only loops with one output, so computing each block twice beats storing it.
-            element = backend.arange(size)
+            key_0, key_1, first_row = (xp.reshape(words[:, i], (-1, 1, 1)) for i in range(3))
+            element, row = backend.arange(size), xp.reshape(backend.arange(rows), (-1, 1))
             side = backend.cast(element >= half, "int32")
-            first, second = generate(key_0, key_1, element - side * half, row)
-            z = radius(first) * cosine(second - side * QUARTER_TURN)
-        else:
-            first, second = generate(key_0, key_1, backend.arange(half), row)
-            r = radius(first)
-            z = xp.concat([r * cosine(second), r * cosine(second - QUARTER_TURN)], axis=2)[:, :, :size]
+            first, second = generate(key_0, key_1, element - side * half, first_row + row)
+            return xp.reshape(radius(first) * cosine(second - side * QUARTER_TURN), layout)
+        # Inductor fuses the rounds into one loop only if all of them run over one flat axis.
+        place = backend.arange(rows * half)
+        row = place // half
+        first, second = generate(words[:, :1], words[:, 1:2], place - row * half, words[:, 2:] + row)
+        r = radius(first)
+        sides = xp.reshape(xp.concat([r * cosine(second), r * cosine(second - QUARTER_TURN)]), (2, -1, half))
+        z = xp.reshape(sides.swapaxes(0, 1), (-1, 2 * half))[:, :size]
         return xp.reshape(z, layout)
 
     return normals
@@ -93,5 +95,5 @@ def drawer(backend: Backend, dtype: str, shape: tuple[int, ...], compiled: bool,
     normals = stream(backend, dtype, shape, layout)
     # XLA compiles each eager operation too, so there one compilation is the cheaper way in any mode.
     if compiled or backend.uses_xla:
-        normals = backend.compile(normals)
+        normals = backend.compile_kernel(normals)
     return lambda words: normals(backend.argument(words))

@@ -2,15 +2,21 @@
 
 import functools
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any
 
 import numba
+import numba.extending
 import numpy as np
 
 from alphabar.backends import stepping, threefry
 from alphabar.backends.adapters.base import Array, Function
 from alphabar.backends.threefry import QUARTER_TURN, Primitives
 
+_TILE = 768  # blocks, of two elements each: a tile's arrays stay in the first-level cache
+_DRAWN_PER_THREAD, _PLAIN_PER_THREAD = 40, 400  # tiles; fewer take less time than waking a thread
 _jit: Function = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})
 _inlined: Function = numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})
 
@@ -18,73 +24,110 @@ _inlined: Function = numba.njit(forceinline=True, error_model="numpy", fastmath=
 def normals(dtype: str, shape: tuple[int, ...], words: Array) -> Array:
     """Normals of shape (draws, rows, elements), from `Source.words`."""
     out = np.empty((len(words), shape[0], math.prod(shape[1:])), dtype)
-    _filler(dtype)(out, words)
+    for target, line in zip(out, words[:, None], strict=True):
+        _share(_kernel(dtype, None), _DRAWN_PER_THREAD, target, None, None, (), line)
     return out
 
 
-@functools.cache
 def fused_step(dtype: str, clip: tuple[float, float] | None) -> Function:
     """(x_t, output, weights, one line of `Source.words` or None) to x_s, drawing its own noise."""
-    low, high = np.array(clip or (0, 0), dtype)
-    limit = _inlined(lambda x: low if x < low else high if x > high else x)
-    apply = _inlined(stepping.applier(limit, _inlined(stepping.add_scaled)))
-    fill_row = _row_filler(dtype)
+    kernel = _kernel(dtype, clip)
 
-    @_jit
-    def run(out: Array, x: Array, output: Array, weights: Any, words: Array) -> None:
-        for row in range(len(out)):
-            target, state, given = out[row], x[row], output[row]
-            if words is None:
-                for i in range(len(target)):
-                    target[i] = apply(state[i], given[i], None, *weights)
-            else:
-                fill_row(target, words, row)
-                for i in range(len(target)):
-                    target[i] = apply(state[i], given[i], target[i], *weights)
-
-    def step(x: Array, output: Array, weights: Any, words: Array) -> Array:
-        flat = (1 if words is None else len(x), -1)
-        out = np.empty(x.shape, dtype)
-        run(out.reshape(flat), x.reshape(flat), np.ascontiguousarray(output).reshape(flat), weights, words)
+    def step(x: Array, output: Array, weights: Any, words: Array = None) -> Array:
+        out, flat = np.empty(x.shape, dtype), (len(x), -1)
+        least = _PLAIN_PER_THREAD if words is None else _DRAWN_PER_THREAD
+        x, output = np.ascontiguousarray(x), np.ascontiguousarray(output)
+        _share(kernel, least, out.reshape(flat), x.reshape(flat), output.reshape(flat), weights[:-1], words)
         return out
 
     return step
 
 
+def _share(kernel: Function, least: int, out: Array, *arguments: Any) -> None:
+    """Run a kernel on every tile of `out`, on several threads if each gets `least` full tiles."""
+    tiles = len(out) * -(-out.shape[1] // (2 * _TILE))
+    threads = min(out.size // (2 * _TILE * least), numba.config.NUMBA_NUM_THREADS)
+    if threads < 2:
+        kernel(0, tiles, out, *arguments)
+        return
+    edges = [tiles * i // threads for i in range(threads + 1)]
+    others = [_pool(os.getpid()).submit(kernel, *span, out, *arguments) for span in pairwise(edges[1:])]
+    kernel(0, edges[1], out, *arguments)
+    for other in others:
+        other.result()
+
+
 @functools.cache
-def _filler(dtype: str) -> Function:
-    fill_row = _row_filler(dtype)
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork. Nor do Numba's own, which abort."""
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS - 1, "alphabar")
 
-    def fill(out: Array, words: Array) -> None:
-        for draw in range(out.shape[0]):
-            for row in range(out.shape[1]):
-                fill_row(out[draw, row], words[draw], row)
 
-    compiled: Function = _jit(fill)
+@functools.cache
+def _kernel(dtype: str, clip: tuple[float, float] | None) -> Function:
+    """Fills tiles with noise unless `words` is None, and then takes the step unless `x` is None."""
+    low, high = np.array(clip or (0, 0), dtype)
+    limit = _inlined(lambda x: low if x < low else high if x > high else x)
+    apply = _inlined(stepping.applier(limit, _inlined(stepping.add_scaled)))
+    draw = _tile_of_noise(dtype)
+
+    @_inlined
+    def step(out: Array, x: Array, output: Array, weights: Any, words: Array) -> None:
+        for i in range(len(out)):
+            if words is None:
+                out[i] = apply(x[i], output[i], None, *weights)
+            else:
+                out[i] = apply(x[i], output[i], out[i], *weights)
+
+    def kernel(begin: int, end: int, out: Array, x: Array, output: Array, weights: Any, words: Array) -> None:
+        size = out.shape[1]
+        half = (size + 1) // 2
+        scratch = np.empty((2, _TILE), np.int32)
+        for tile in range(begin, end):
+            row, place = divmod(tile, (half + _TILE - 1) // _TILE)
+            start, stop = place * _TILE, min((place + 1) * _TILE, half)
+            if words is not None:
+                draw(out[row][start:stop], out[row][half + start : half + stop], words, start, row, scratch)
+            if x is not None:
+                for a, b in ((start, stop), (half + start, half + stop)):
+                    step(out[row][a:b], x[row][a:b], output[row][a:b], weights, words)
+
+    compiled: Function = _jit(kernel)
     return compiled
 
 
 @functools.cache
-def _row_filler(dtype: str) -> Function:
+def _tile_of_noise(dtype: str) -> Function:
     real = np.dtype(dtype).type
-    primitives = Primitives(np.int32, np.left_shift, np.right_shift, real, real, _logarithm(real), np.sqrt)
+    primitives = Primitives(np.int32, _shift("shl"), _shift("ashr"), real, real, _logarithm(real), np.sqrt)
     generate = _inlined(threefry.generator(primitives))
     radius, cosine = map(_inlined, threefry.box_muller(primitives, dtype))
 
-    def fill_row(out: Array, words: Array, offset: int) -> None:
-        key_0, key_1, row = words[0], words[1], np.int32(words[2] + offset)
-        half = (len(out) + 1) // 2
-        front, back = out[:half], out[half:]
-        for block in range(len(back)):
-            first, second = generate(key_0, key_1, np.int32(block), row)
-            r = radius(first)
-            front[block], back[block] = r * cosine(second), r * cosine(np.int32(second - QUARTER_TURN))
-        if len(back) < half:
-            first, second = generate(key_0, key_1, np.int32(half - 1), row)
-            front[-1] = radius(first) * cosine(second)
+    def draw(front: Array, back: Array, words: Array, start: int, offset: int, scratch: Array) -> None:
+        key_0, key_1, row = words[0, 0], words[0, 1], np.int32(words[0, 2] + offset)
+        first, second = scratch[0], scratch[1]
+        for i in range(len(front)):
+            first[i], second[i] = generate(key_0, key_1, np.int32(start + i), row)
+        for i in range(len(front)):
+            front[i] = radius(first[i])
+        for i in range(len(back)):  # one shorter than `front` at the end of an odd row
+            back[i] = front[i] * cosine(np.int32(second[i] - QUARTER_TURN))
+        for i in range(len(front)):
+            front[i] *= cosine(second[i])
 
-    compiled: Function = _jit(fill_row)
+    compiled: Function = _jit(draw)
     return compiled
+
+
+def _shift(instruction: str) -> Function:
+    """A shift that stays in 32 bits. Numba's own widens to 64, which halves the vectors' lanes."""
+
+    def typer(context: Any, value: Any, bits: Any) -> tuple[Any, Function]:
+        signature = numba.int32(numba.int32, numba.int32)
+        return signature, lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+
+    shift: Function = numba.extending.intrinsic(typer)
+    return shift
 
 
 def _logarithm(real: Any) -> Function:

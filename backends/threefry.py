@@ -49,7 +49,7 @@ def generator(p: Primitives) -> Function:
         for group in range(1, 6):
             for r in rotations:
                 a = word(a + b)
-                b = word((left(b, r) | (right(b, 32 - r) & ((1 << r) - 1))) ^ a)
+                b = word(word(left(b, r) | word(right(b, 32 - r) & ((1 << r) - 1))) ^ a)
             k0, k1, k2, rotations, later = k1, k2, k0, later, rotations
             a, b = word(a + k0), word(b + word(k1 + group))
         return a, b

@@ -1,6 +1,7 @@
 """JAX."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -25,17 +26,17 @@ class Adapter(Backend):
         except RuntimeError as error:
             raise self.no_gpu() from error
 
-    def scope(self, dtype: str) -> contextlib.AbstractContextManager[Any]:
-        return jax.enable_x64(True) if dtype == "float64" else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def scope(self, dtype: str) -> Iterator[None]:
+        precision = jax.enable_x64(True) if dtype == "float64" else contextlib.nullcontext()
+        with precision, jax.default_device(self.target):
+            yield
 
     def traced(self, *values: Any) -> bool:
         return any(isinstance(value, jax.core.Tracer) for value in values)
 
     def wait(self, x: Array) -> Array:
         return jax.block_until_ready(x)
-
-    def argument(self, host: NDArray[Any]) -> Array:
-        return jax.device_put(host, self.target)
 
     def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
         return jax.lax.fori_loop(start, stop, body, x)

@@ -79,6 +79,14 @@ class Adapter(Backend):
     def erfc(self, x: Array) -> Array:
         return tf.math.erfc(x)
 
+    def argument(self, host: NDArray[Any]) -> Array:
+        return tf.constant(host)
+
+    def specialise(self, fn: Function, *example: Array) -> Function:
+        traced: Any = self.compile(lambda *arrays: fn(*arrays))
+        concrete: Function = traced.get_concrete_function(*map(tf.TensorSpec.from_tensor, example))
+        return concrete
+
     def compile(self, fn: Function) -> Function:
         compiled: Function = tf.function(fn, jit_compile=True, autograph=False)
         return compiled

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from alphabar.backends.adapters.base import Array, Backend, Function
 
 _NATIVE = """abs bitwise_left_shift bitwise_right_shift broadcast_to clip concat exp log log1p mean minimum
 reshape sqrt stack sum take where"""
+# Inductor traces a value again for each use, which is exponential in Threefry's rounds unless the
+# chain is cut short and then fused again: 4 s to compile, not 50.
+_FUSION = {"realize_opcount_threshold": 16, "max_fusion_size": 256, "cpp.max_horizontal_fusion_size": 256}
 
 
 def _expm1(x: Array) -> Array:
@@ -56,8 +60,11 @@ class Adapter(Backend):
     def full(self, rows: int, step: int) -> Array:
         return torch.full((rows,), step, device=self.target)
 
-    def add_scaled(self, total: Array, weight: float, x: Array) -> Array:
-        return total.add_(x, alpha=weight)
+    def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
+        return iter(self.place(column.copy()))
+
+    def add_scaled(self, total: Array, weight: Array, x: Array) -> Array:
+        return total.addcmul_(x, weight)
 
     def argument(self, host: NDArray[Any]) -> Array:
         return self.place(host)
@@ -75,6 +82,16 @@ class Adapter(Backend):
 
     def erfc(self, x: Array) -> Array:
         return torch.erfc(x)
+
+    def specialise(self, fn: Function, *example: Array) -> Function:
+        import torch._inductor
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        # torch.compile's own compiler, without the 40 µs of guards that it runs on every call.
+        arrays = [x.contiguous() for x in example]
+        graph = make_fx(lambda *arrays: (fn(*arrays),))(*arrays)
+        kernel = torch._inductor.compile(graph, arrays, {**_FUSION, "size_asserts": False})
+        return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))[0]
 
     def compile(self, fn: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -85,8 +85,12 @@ class Backend(abc.ABC):
         """One step for each row, as a model gets it."""
         return self.place(np.full(rows, step, self.integer))
 
-    def add_scaled(self, total: Array, weight: float, x: Array) -> Array:
-        """total + weight · x, for a Python float. It may overwrite `total`."""
+    def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
+        """Host values one by one, in the form that multiplies an array fastest."""
+        return column
+
+    def add_scaled(self, total: Array, weight: Array, x: Array) -> Array:
+        """total + weight · x, for one of `scalars`. It may overwrite `total`."""
         total += weight * x
         return total
 
@@ -119,3 +123,18 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def compile(self, fn: Function) -> Function:
         """`fn` under the framework's compiler."""
+
+    def specialise(self, fn: Function, *example: Array) -> Function:
+        """`fn` compiled for arrays exactly like these. Its calls skip the checks that `compile`'s make."""
+        return self.compile(fn)
+
+    def compile_kernel(self, fn: Function) -> Function:
+        """`fn`, specialised at its first call. Later calls must pass the same shapes and dtypes."""
+        compiled: Function | None = None
+
+        def call(*arrays: Array) -> Array:
+            nonlocal compiled
+            compiled = compiled or self.specialise(fn, *arrays)
+            return compiled(*arrays)
+
+        return call
