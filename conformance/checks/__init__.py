@@ -1,0 +1,1 @@
+"""The checks. Each takes an `Exam`, calls the subject, and records what it finds there."""

@@ -1,0 +1,209 @@
+"""Puts a case to the subject, and turns its replies into a trial."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..cases import NOISE_COLUMN, Case
+from ..dtypes import ROUNDOFF, Array
+from ..judge import STANDARD_ERRORS, Trial
+from ..subjects.messages import Calls, Injection, Reply
+from .exam import Exam
+
+PATH_TERMS = (
+    *("joint", "eq53", "eq54", "remainder", "remainder_sum", "log_prior", "log_decoder"),
+    *("log_reverse", "log_forward", "log_posterior", "log_q_first", "log_q_last"),
+)
+# Batches are padded to one of two sizes, since JAX and the compilers pay for each new shape.
+_SMALL_BATCH, _LARGE_BATCH = 32, 1024
+
+
+@dataclass
+class Run:
+    """What came of a case. `values` is (answered rows, copies, columns)."""
+
+    answered: Array
+    values: Array
+    outputs: tuple[str, ...] = ("value",)
+    problems: list[tuple[Array, Reply]] = field(default_factory=list)  # with the rows of each call
+    changed: set[str] = field(default_factory=set)
+    result_dtypes: set[str] = field(default_factory=set)
+    drawn: int = 0
+
+
+def draws_noise(exam: Exam, case: Case) -> bool:
+    return "noise" in case.inputs and case.eta != 0 and not exam.names(case.op.name, "noise")
+
+
+def _batches(exam: Exam, case: Case, copies: int) -> list[Array]:
+    """The rows of each call. Those that land on clean data come last, since a subject may draw no noise there."""
+    keys = [case.t, case.s] if exam.part.scalar_t and "t" in case.op.others else []
+    keys += [] if case.steps is None else [case.steps]
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for row, key in enumerate(
+        zip(*(each.tolist() for each in keys), strict=True) if keys else [()] * len(case)
+    ):
+        groups.setdefault(key, []).append(row)
+    if exam.part.scalar_t or case.exact_batch or copies > 1 or "t" not in case.op.others:
+        batches = [np.array(rows) for rows in groups.values()]
+    else:
+        chunks = [
+            rows[i : i + _LARGE_BATCH] for rows in groups.values() for i in range(0, len(rows), _LARGE_BATCH)
+        ]
+        batches = [
+            np.resize(rows, _SMALL_BATCH if len(rows) <= _SMALL_BATCH else _LARGE_BATCH) for rows in chunks
+        ]
+    if draws_noise(exam, case) and not exam.part.scalar_t:
+        return [rows[np.argsort(case.s[rows] == 0, kind="stable")] for rows in batches]
+    return batches
+
+
+def arguments(exam: Exam, case: Case, rows: Array, copies: int = 1) -> dict[str, Any]:
+    """What the method is given for these rows."""
+    name = case.op.name
+    if name == "path_terms":
+        return {key: x[:, 0, 0] if key == "variances" else x[:, rows] for key, x in case.inputs.items()}
+    shape = (len(rows), *exam.shape(case.shape))
+    given: dict[str, Any] = {
+        key: x[rows].reshape(shape) for key, x in case.inputs.items() if exam.names(name, key)
+    }
+    if copies > 1:
+        given = {key: np.tile(x.astype(np.float32), copies) for key, x in given.items()}
+    for key, levels in (("t", case.t), ("s", case.s)):
+        if exam.names(name, key):
+            given[key] = exam.step(int(levels[rows[0]]) if exam.part.scalar_t else levels[rows])
+    if exam.names(name, "eta"):
+        given["eta"] = case.eta
+    if case.steps is not None:
+        given["steps"] = int(case.steps[rows[0]])
+    return given
+
+
+def invoke(exam: Exam, case: Case, dtype: str, copies: int = 1, sign: float | None = None) -> Run:
+    """Call the current instance. With a sign, the case's noise times it replaces the subject's own."""
+    batches = _batches(exam, case, copies)
+    injections = None if sign is None else [Injection(sign * case.inputs["noise"][rows]) for rows in batches]
+    calls = Calls(case.op.name, dtype, [arguments(exam, case, rows, copies) for rows in batches], injections)
+    result, values, answered = Run(np.empty(0, int), np.empty((0, copies, 0))), [], []
+    for rows, reply in zip(batches, exam.driver.call(calls), strict=False):
+        if reply.outcome == "ok":
+            try:
+                outputs, got = _read(case, reply.result, (len(rows), *exam.shape(case.shape)), copies)
+            except ValueError as error:
+                reply = Reply("malformed", message=str(error))
+        if reply.outcome != "ok":
+            result.problems.append((rows, reply))
+            continue
+        result.outputs = outputs
+        result.changed |= set(reply.changed)
+        result.drawn += sum(reply.draws)
+        if case.op.arrays and not isinstance(reply.result, dict):
+            result.result_dtypes.add(
+                (reply.result[0] if isinstance(reply.result, tuple) else reply.result).dtype.name
+            )
+        values.append(got)
+        answered.append(rows)
+    if values:
+        result.answered, first = np.unique(np.concatenate(answered), return_index=True)
+        result.values = np.concatenate(values)[first]
+    return result
+
+
+def _array(result: Any, what: str) -> Array:
+    if not isinstance(result, np.ndarray):
+        raise ValueError(f"{what} is a {type(result).__name__}, not an array")
+    return result.astype(np.float64)
+
+
+def _per_row(result: Any, rows: int, what: str, shared: bool = False) -> Array:
+    values = _array(result, what)
+    if values.size == 1 and (shared or rows == 1):
+        return np.full((rows, 1, 1), values.item())
+    if values.size != rows or values.shape[0] != rows:
+        raise ValueError(f"{what} has shape {values.shape}, not one entry for each of {rows} rows")
+    return values.reshape(rows, 1, 1)
+
+
+def _elementwise(result: Any, shape: tuple[int, ...], copies: int, what: str) -> Array:
+    values, wanted = _array(result, what), (*shape[:-1], shape[-1] * copies)
+    if values.shape != wanted:
+        raise ValueError(f"{what} has shape {values.shape}, not {wanted}")
+    return values.reshape(shape[0], -1, copies, shape[-1]).swapaxes(1, 2).reshape(shape[0], copies, -1)
+
+
+def _variance(result: Any, shape: tuple[int, ...]) -> Array:
+    """One number a row: of a variance that differs within a row, the entry that stands out most."""
+    values = _array(result, "the variance")
+    if values.shape == shape[:1]:
+        return values.reshape(-1, 1, 1)
+    try:
+        values = np.broadcast_to(values, shape).reshape(shape[0], -1)
+    except ValueError:
+        raise ValueError(
+            f"the variance has shape {values.shape}, which does not broadcast to {shape}"
+        ) from None
+    odd = abs(values - np.median(values, axis=1, keepdims=True)).argmax(1)
+    return np.asarray(values[np.arange(shape[0]), odd].reshape(-1, 1, 1))
+
+
+def _read(case: Case, result: Any, shape: tuple[int, ...], copies: int) -> tuple[tuple[str, ...], Array]:
+    if case.op.name == "q_posterior":
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError("the result is not a pair (mean, variance)")
+        parts = [_elementwise(result[0], shape, 1, "the mean"), _variance(result[1], shape)]
+        return ("mean", "variance"), np.concatenate(parts, axis=-1)
+    if case.op.name == "path_terms":
+        names = tuple(name for name in PATH_TERMS if isinstance(result, dict) and name in result)
+        if not names:
+            raise ValueError(f"the result is not a dict with any of {', '.join(PATH_TERMS[:4])}")
+        # A sum over no terms may well be a plain 0.
+        return names, np.concatenate(
+            [_per_row(result[name], shape[0], name, True) for name in names], axis=-1
+        )
+    if case.op.per_row:
+        return ("value",), _per_row(result, shape[0], "the result", shared=not case.op.arrays)
+    return ("value",), _elementwise(result, shape, copies, "the result")
+
+
+def run(exam: Exam, case: Case, dtype: str, volume: int | None = None) -> tuple[Run, Trial | None]:
+    """A case's trial, from as many of its rows as were answered."""
+    own = draws_noise(exam, case)
+    sign = exam.noise_signs.get(case.op.name) if own else None
+    copies = 1
+    if own and sign is None:
+        case = _for_statistics(case)
+        copies = max((volume or exam.driver.volume // 4) // (len(case) * case.columns), 96)
+    result = invoke(exam, case, dtype, copies, sign)
+    if not len(result.answered):
+        return result, None
+    case = case if len(result.answered) == len(case) else case.rows(result.answered)
+    if copies == 1:
+        return result, Trial(case, dtype, result.outputs, result.values[:, 0])
+    return result, _estimated(replace(case, copies=copies), dtype, result.values)
+
+
+def _for_statistics(case: Case) -> Case:
+    """Averaging leaves no noise, so all noise is zero but for the column that takes the estimate of σ."""
+    inputs = case.inputs | {"noise": np.zeros_like(case.inputs["noise"])}
+    inputs["noise"][:, NOISE_COLUMN] = 1
+    if "fraction" in inputs:
+        inputs["fraction"] = np.repeat(inputs["fraction"][:, -1:], case.columns, axis=1)
+    return replace(case, inputs=inputs, answers={})
+
+
+def _estimated(case: Case, dtype: str, values: Array) -> Trial:
+    means, quiet = values.mean(1), values[..., case.quiet_columns]
+    std = np.sqrt(quiet.var(1, ddof=1).mean(-1))
+    errors = np.repeat(std[:, None] / np.sqrt(case.copies), case.columns, axis=1)
+    means[:, NOISE_COLUMN], errors[:, NOISE_COLUMN] = std, error_of_std(std, quiet[0].size)
+    return Trial(case, dtype, ("value",), means, np.nan_to_num(errors, posinf=0))
+
+
+def error_of_std(std: Array, count: int) -> Array:
+    """The standard error of an estimate of σ, allowing for the estimate itself being low."""
+    return np.asarray(std / (np.sqrt(2 * count) - STANDARD_ERRORS))
+
+
+def is_coarser(result: str, given: str) -> bool:
+    return ROUNDOFF.get(result, 1.0) > ROUNDOFF[given]

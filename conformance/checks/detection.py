@@ -1,0 +1,189 @@
+"""Finds the one set of legitimate conventions that best explains a method's answers."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..conventions import CHOICES, LEARNED, Conventions
+from ..dtypes import Array
+from ..judge import Judgement, Trial, judge
+from ..oracle.tables import FORMS, Tables
+from .exam import Exam
+
+NEVER_DETECTED = ("prediction", "eta", "decoder")
+_QUANTILES = (0.995, 0.999, 0.99, 0.95, 0.9)
+_PROBE_ROWS = 24
+
+Options = dict[str, tuple[object, ...]]
+
+
+def _groups(exam: Exam, op: str, keys: tuple[str, ...]) -> list[Options]:
+    """Choices that must be searched together, since each alone would not improve the fit."""
+    variances = LEARNED if exam.names(op, "fraction") else ("beta_tilde", "beta")
+    groups: list[Options] = [
+        {
+            "sampler": CHOICES["sampler"],
+            "variance": variances,
+            "units": CHOICES["units"],
+            "elbo_clip": (None, 1.0),
+        },
+        {"weighting": CHOICES["weighting"], "snr_gamma": (5.0, 1.0, 2.0, 3.0, 4.0, 10.0, 20.0)},
+        {"clip": (None, 1.0), "clipped_epsilon": CHOICES["clipped_epsilon"]},
+        {"decoder_variance": CHOICES["decoder_variance"], "cdf": CHOICES["cdf"], "bin_floor": (None, 1e-12)},
+        {"final_alpha_bar": CHOICES["final_alpha_bar"], "final_clip": (None, 1.0)},
+        {"first_variance": CHOICES["first_variance"]},
+    ]
+    return [kept for group in groups if (kept := {key: group[key] for key in group if key in keys})]
+
+
+def settled(exam: Exam, op: str, keys: tuple[str, ...]) -> Conventions:
+    """What is declared, and what other methods have shown: one choice must hold on every case."""
+    shown = {key: value for key, value in exam.detected.items() if key in keys}
+    result = shown | {key: value for key, value in exam.declared(op).items() if key in keys}
+    # A method either takes a learned variance or does not; a choice of the other kind is not about it.
+    if "variance" in result and (result["variance"] in LEARNED) != exam.names(op, "fraction"):
+        del result["variance"]
+    return result
+
+
+def starting_point(exam: Exam, op: str, fixed: Conventions) -> Conventions:
+    variance = "learned_range" if exam.names(op, "fraction") else "beta_tilde"
+    return exam.conventions(op) | {"variance": variance} | fixed
+
+
+def _misfit(probes: list[Trial], conventions: Conventions) -> tuple[float, int]:
+    judgements = [judge(probe, conventions) for probe in probes]
+    excess = sum(float(np.log1p(np.minimum(j.ratio[j.ratio > 1], 1e6)).sum()) for j in judgements)
+    # A floor on a bin's mass acts only where a cancelling form has no digits left, so accuracy must tell.
+    return excess, sum(int(j.inaccurate.sum()) for j in judgements if j.trial.case.op.name == "vlb_term")
+
+
+def _probe(trial: Trial, rows: Array | None = None) -> Trial:
+    if len(trial.case) <= _PROBE_ROWS:
+        return trial
+    rows = np.argsort(trial.case.t) if rows is None else rows
+    return trial.rows(rows[np.unique(np.linspace(0, len(rows) - 1, _PROBE_ROWS).astype(int))])
+
+
+def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgement]:
+    """Judge all the trials of one method under the conventions that fit them best, given those that are fixed."""
+    op = trials[0].case.op
+    conventions = starting_point(exam, op.name, fixed)
+    free = tuple(key for key in op.conventions if key not in fixed and key not in NEVER_DETECTED)
+    finest = [trial for trial in trials if trial.dtype == trials[0].dtype]
+    probes = [_probe(trial) for trial in finest[:1]]
+    if op.name == "vlb_term":
+        probes += [trial for trial in finest if (trial.case.t == 1).all()][:1]
+    conventions = _descend(exam, probes, conventions, free)
+    judgements = [judge(trial, conventions) for trial in trials]
+    for _ in range(2):  # the first probes may not have shown every choice
+        failing = [j for j in judgements if not j.passes and j.trial.dtype == trials[0].dtype]
+        if not failing or not free:
+            break
+        worst = max(failing, key=lambda j: (j.ratio > 1).mean())
+        probes.append(_probe(worst.trial, worst.bad_rows))
+        better = _descend(exam, probes, conventions, free)
+        if better == conventions:
+            break
+        conventions, judgements = better, [judge(trial, better) for trial in trials]
+    return judgements
+
+
+def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[str, ...]) -> Conventions:
+    op = probes[0].case.op
+    best, misfit = start, _misfit(probes, start) if free else (0.0, 0)
+    for _ in range(2):
+        before = best
+        for group in [*_groups(exam, op.name, free), None]:
+            if misfit == (0.0, 0):
+                return best
+            changes = _clips(exam, probes, best, free) if group is None else _combinations(group)
+            for candidate in [best | change for change in changes]:
+                if (score := _misfit(probes, candidate)) < misfit and (
+                    group is not None or _decisive(score, misfit)
+                ):
+                    best, misfit = candidate, score
+        if best == before:
+            break
+    return best
+
+
+def _decisive(score: tuple[float, int], misfit: tuple[float, int]) -> bool:
+    """A range read off the numbers can soak up part of any fault, so it must explain nearly all."""
+    return score[0] < misfit[0] / 4
+
+
+def _combinations(group: Options) -> Iterator[Conventions]:
+    return (dict(zip(group, values, strict=True)) for values in itertools.product(*group.values()))
+
+
+def _clips(
+    exam: Exam, probes: list[Trial], conventions: Conventions, free: tuple[str, ...]
+) -> Iterator[Conventions]:
+    """Other ranges than ±1, and dynamic thresholds, as the answers suggest them."""
+    if probes[0].case.op.name == "vlb_term":
+        clip = exam.detected.get("clip", exam.declared("vlb_term").get("clip"))
+        dynamic = {key: value for key, value in exam.detected.items() if key.startswith("dynamic")}
+        yield from [{"elbo_clip": clip} | dynamic] if "elbo_clip" in free else []
+        return
+    if "clip" not in free and (conventions["clip"] != "dynamic" or "dynamic_max" not in free):
+        return
+    for choice in (
+        CHOICES["clipped_epsilon"] if "clipped_epsilon" in free else [conventions["clipped_epsilon"]]
+    ):
+        base = {"clipped_epsilon": choice}
+        raw, used, doubt = np.hstack([_x0_in_use(probe, conventions | base) for probe in probes])
+        bounds = [_shortest(used, doubt, side * (raw - used) > 4 * doubt) for side in (-1, 1)]
+        if "clip" in free and bounds[0] is not None and bounds[1] is not None and bounds[0] < bounds[1]:
+            yield base | {"clip": bounds[1] if bounds[0] == -bounds[1] else bounds}
+        scale = raw / used
+        largest = _shortest(
+            scale, abs(scale * doubt / used), (abs(used) < 0.9) & (scale > 0.999 * _top(scale, used, doubt))
+        )
+        for quantile in _QUANTILES if "dynamic_quantile" in free else [conventions["dynamic_quantile"]]:
+            for most in dict.fromkeys([None, largest if largest and largest > 1 else None]):
+                yield base | {"clip": "dynamic", "dynamic_quantile": quantile, "dynamic_max": most}
+
+
+def _top(scale: Array, used: Array, doubt: Array) -> float:
+    sure = (abs(used) < 0.9) & (abs(used) > 2000 * doubt)
+    return float(scale[sure].max()) if sure.any() else np.inf
+
+
+def _x0_in_use(trial: Trial, conventions: Conventions) -> Array:
+    """x̂_0 before clipping, the x̂_0 that would give the answer, and the doubt in that. A step is affine in it."""
+    case = replace(trial.case, answers={})
+    free, zero, one = (
+        case.evaluate(case.tables(Tables, conventions | {"clip": clip, "final_clip": None}, FORMS[0]))[
+            "value"
+        ]
+        for clip in (None, [0.0, 0.0], [1.0, 1.0])
+    )
+    allowed = judge(trial, conventions | {"clip": 1.0}).allowed
+    return (
+        np.array([free - zero, trial.got - zero, allowed * np.sign(one - zero)]).reshape(3, -1)
+        / (one - zero).ravel()
+    )
+
+
+def _shortest(values: Array, doubt: Array, among: Array) -> float | None:
+    """The shortest decimal within the doubt of the surest of these values."""
+    if not among.any():
+        return None
+    surest = np.flatnonzero(among)[doubt[among].argmin()]
+    near = (float(f"{values[surest]:.{digits}f}") + 0.0 for digits in range(12))
+    return next((x for x in near if abs(x - values[surest]) <= doubt[surest]), None)
+
+
+def adopt(exam: Exam, judgements: list[Judgement]) -> None:
+    """Keep what a method has shown, unless it is too wrong to show anything."""
+    rows = sum(len(j.trial.case) for j in judgements)
+    if 4 * sum(len(j.bad_rows) for j in judgements) > rows:
+        return
+    op = judgements[0].trial.case.op.name
+    for judgement in judgements:
+        for key, value in judgement.trial.case.relevant(judgement.conventions).items():
+            if key not in exam.detected and exam.declared(op).get(key, ...) is ...:
+                exam.detected[key], exam.detected_in[key] = value, op

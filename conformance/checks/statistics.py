@@ -1,0 +1,60 @@
+"""Tests that noise is standard normal and independent (NOISE-0)."""
+
+import math
+
+import numpy as np
+
+from ..dtypes import Array
+
+# Passed by chance once in 4e11 tests; a run makes under 1e5 of them.
+_LIMIT = 7.0
+_POINTS = (-3.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0)
+_MOST_STEPS = 64
+
+
+def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | None:
+    """What is wrong with noise of shape (steps, rows, elements), of any scale in each step.
+
+    `tolerance` is the share of the noise that rounding, or the way in which it was recovered, may have disturbed.
+    """
+    draws = draws[np.isfinite(draws).all((1, 2)) & (draws != 0).any((1, 2))]
+    if not len(draws):
+        return None
+    z = draws / np.sqrt((draws**2).mean((1, 2), keepdims=True))
+    steps, rows, size = z.shape
+    if (z.std(2) < 0.01).all():
+        return "is one number for a whole row"
+    by_row = z.swapaxes(0, 1).reshape(rows, -1)
+    if correlation := _largest_correlation(by_row, tolerance):
+        return f"is shared between the rows of a batch (correlation {correlation:.2f})"
+    for start in range(0, steps, _MOST_STEPS - 1):
+        if correlation := _largest_correlation(
+            z[start : start + _MOST_STEPS].reshape(-1, rows * size), tolerance
+        ):
+            return f"repeats between steps (correlation {correlation:.2f})"
+    if not centred and abs(z.mean()) > _LIMIT / math.sqrt(z.size) + tolerance:
+        return f"has a mean of {z.mean() / z.std():.3g} standard deviations"
+    z = z - z.mean()
+    lags = np.fft.irfft((abs(np.fft.rfft(z)) ** 2).mean((0, 1)), size)[1 : size // 2] / size
+    if abs(lags).max() > _LIMIT / math.sqrt(z.size) + tolerance:
+        lag = int(abs(lags).argmax())
+        return f"is shared between elements {lag + 1} apart (correlation {lags[lag]:.2f})"
+    for point in _POINTS:
+        share, normal = float((z < point).mean()), math.erfc(-point / math.sqrt(2)) / 2
+        spread = normal * (1 - normal)
+        # The normal approximation to a count needs enough of it.
+        if (
+            spread * z.size > 100
+            and abs(share - normal) > _LIMIT * math.sqrt(spread / z.size) + 4 * tolerance * spread
+        ):
+            return f"is not normal: {share:.2%} of it lies below {point:g} σ, against {normal:.2%}"
+    return None
+
+
+def _largest_correlation(series: Array, tolerance: float) -> float | None:
+    """The strongest correlation between two rows of `series`, if chance cannot explain it."""
+    if len(series) < 2:
+        return None
+    correlations = np.nan_to_num(np.corrcoef(series)[np.triu_indices(len(series), 1)])
+    strongest = float(correlations[abs(correlations).argmax()])
+    return strongest if abs(strongest) > _LIMIT / math.sqrt(series.shape[1]) + tolerance else None

@@ -1,0 +1,167 @@
+"""Runs one method through its cases: the golden vectors, the sweeps, and awkward batches."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from .. import plan, vectors
+from ..cases import Case
+from ..diagnosis import reproduction
+from ..dtypes import Array
+from ..judge import Trial
+from ..ops import Op
+from ..oracle.schedules import STANDARD
+from ..subjects.messages import Reply
+from . import calls, noise, timesteps
+from .exam import Exam, Symptom
+from .verdicts import conclude
+
+
+def _fits(exam: Exam, case: Case) -> bool:
+    """Whether the method can be given this case."""
+    name, conventions = case.op.name, exam.conventions(case.op.name)
+    both_ends = exam.names(name, "s") and exam.names(name, "t")
+    return (
+        all(conventions[key] in allowed for key, allowed in case.requires.items())
+        and (both_ends or bool((abs(case.t - case.s) == 1).all()))
+        and (exam.names(name, "eta") or not case.eta)
+    )
+
+
+def _etas(exam: Exam, op: Op) -> tuple[float, ...]:
+    return () if "eta" not in op.others else plan.ETAS if exam.names(op.name, "eta") else (0.0,)
+
+
+def _cases(exam: Exam, op: Op) -> Iterator[Case]:
+    prediction, etas = exam.conventions(op.name)["prediction"], _etas(exam, op)
+    if exam.names(op.name, "steps"):
+        yield from _listed_cases(exam, op, prediction, etas)
+        return
+    own = exam.own_schedule
+    strided = exam.names(op.name, "s") and exam.names(op.name, "t")
+    swept = exam.swept_schedules()
+    if own is None:
+        yield from (case for case in vectors.golden_cases(op.name) if _fits(exam, case))
+    for turn, schedule in enumerate(swept):
+        if own is None and "t" not in op.others:
+            break  # the golden vectors hold the standard schedules whole
+        # On the standard schedules the η take turns. A fixed schedule gets each η in each sweep.
+        chosen = etas * (1 + strided) if own else (etas * len(STANDARD))[turn : turn + 1 + strided]
+        yield from plan.sweeps(op.name, schedule, prediction, strided, chosen)
+    if own is not None:
+        yield from (case for case in plan.own_schedule_ends(op, own) if _fits(exam, case))
+
+
+def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) -> Iterator[Case]:
+    for schedule in dict.fromkeys(map(exam.schedule, ("uneven", "uneven-zero-snr", "linear"))):
+        counts = timesteps.selection(exam, schedule)
+        lists = [
+            levels for count in counts if (levels := timesteps.levels(exam, schedule, count)) is not None
+        ]
+        for eta in etas or (None,):
+            # The list of all T steps is long, so one η serves for it.
+            chosen = [
+                levels for levels in lists if len(levels) < 100 or eta in (None, max(etas, default=0) / 2)
+            ]
+            if lists:
+                yield plan.listed(op, schedule, prediction, chosen or lists, eta)
+
+
+def check_method(exam: Exam, op: Op) -> None:
+    cases = [case for case in _cases(exam, op) if len(case)]
+    noisy = next((c for c in cases if calls.draws_noise(exam, c) and len(noise.noisy_rows(c)) > 1), None)
+    trials: list[Trial] = []
+    if noisy is not None and exam.select(noisy.schedule, exam.dtypes[0]):
+        exam.noise_signs[op.name] = noise.calibrate(exam, noisy)
+    for dtype in exam.dtypes:
+        trials += [trial for case in cases for trial in _trials(exam, case, dtype)]
+    if not exam.names(op.name, "steps"):
+        eta = max(_etas(exam, op), default=None)
+        prediction = exam.conventions(op.name)["prediction"]
+        for case in plan.layouts(op, exam.schedule("uneven"), prediction, exam.part.data_rank, eta):
+            trials += _trials(exam, case, exam.dtypes[0])
+    if (
+        noisy is not None
+        and trials
+        and op.name not in exam.abandoned
+        and exam.select(noisy.schedule, exam.dtypes[0])
+    ):
+        noise.check_draws(exam, noisy)
+        if exam.noise_signs.get(op.name) is None and (scale := noise.scale_trial(exam, noisy)):
+            trials.append(scale)
+    if trials:
+        conclude(exam, trials)
+        _blame_layout(exam, op)
+    if exam.noise_signs.get(op.name, 1) is None:
+        noise.note_sensitivity(exam, op.name, exam.judgements.get(op.name, []))
+
+
+def _trials(exam: Exam, case: Case, dtype: str) -> Iterator[Trial]:
+    name = case.op.name
+    if name in exam.abandoned:
+        exam.skip(name, dtype, "abandoned after a crash, a hang or a protocol mistake")
+        return
+    if not exam.select(case.schedule, dtype):
+        exam.skip(name, dtype, "the subject could not be built")
+        return
+    run, trial = calls.run(exam, case, dtype)
+    for argument in sorted(run.changed):
+        exam.record(
+            Symptom(name, case.id, dtype, "mutates-state", f"{name} changes its argument `{argument}`")
+        )
+    for result in sorted(run.result_dtypes - {dtype}):
+        message = f"{name} returns {result} when it is given {dtype}"
+        if calls.is_coarser(result, dtype):
+            exam.record(Symptom(name, case.id, dtype, None, message, "dtype"))
+        else:
+            exam.note(message + "; that loses nothing, but costs memory and time")
+    for rows, reply in {reply.outcome: (rows, reply) for rows, reply in reversed(run.problems)}.values():
+        _problem(exam, case, dtype, rows, reply)
+    if trial is None and any(reply.outcome == "exception" for _, reply in run.problems):
+        # A read past the end of a table spoils the whole batch. The other rows may show why.
+        inner = np.flatnonzero((case.t > 1) & (case.t < len(case.schedule)))
+        trial = calls.run(exam, case.rows(inner), dtype)[1] if 0 < len(inner) < len(case) else None
+    if trial is not None:
+        yield trial
+
+
+def _problem(exam: Exam, case: Case, dtype: str, rows: Array, reply: Reply) -> None:
+    name = case.op.name
+    if reply.outcome == "unsupported" or (reply.outcome == "refused" and case.schedule.ends_in_noise):
+        exam.skip(name, dtype, reply.message)
+        return
+    where = (
+        exam.where(case, rows[0])
+        if len(rows) == 1
+        else f"on a batch of shape {(len(rows), *exam.shape(case.shape))}"
+    )
+    symptom = exam.broke(name, case.id, dtype, reply, where)
+    symptom.reproduce = partial(reproduction.of_call, exam, case, dtype, rows)
+    symptom.merit = (-len(rows),)
+
+
+def _blame_layout(exam: Exam, op: Op) -> None:
+    """A method that breaks on a batch, but is right on the same steps in another layout, has its axes wrong."""
+    symptoms = exam.symptoms_of(op.name)
+    breaks = [symptom for symptom in symptoms if symptom.kind in ("exception", "malformed")]
+    if shifted := next((symptom for symptom in symptoms if symptom.diagnosis == "shifted-table"), None):
+        for symptom in breaks:
+            symptom.root = shifted
+        return
+    right = [j.trial.case for j in exam.judgements[op.name] if j.trial.case.exact_batch and j.passes]
+    at_ranks = [symptom for symptom in breaks if "/rank-" in symptom.case]
+    fails_at_a_step = any(symptom.case.endswith(("/one-row", "/all-first")) for symptom in breaks)
+    by_rank = [case for case in right if "/rank-" in case.id and len(case) > 2]
+    if at_ranks and (by_rank or (right and not fails_at_a_step and not exam.part.scalar_t)):
+        example = (by_rank or right)[0]
+        hint = (
+            f". If it is meant for one rank alone, declare data_rank = {len(example.shape) + 1}"
+            if by_rank
+            else ""
+        )
+        for symptom in breaks:
+            symptom.diagnosis = "wrong-broadcast"
+            symptom.message += (
+                f", but is right on one of shape {(len(example), *exam.shape(example.shape))}{hint}"
+            )

@@ -1,0 +1,70 @@
+"""Whether a guess at what the code does gives the numbers that it gave."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..cases import Case
+from ..conventions import Conventions
+from ..dtypes import ROUNDOFF, Array
+from ..judge import Judgement
+from ..oracle.tables import FORMS
+from .mutations import outcomes
+
+# A guess explains a case if it fits this share of the rows: code differs in what it does at a table's ends.
+MOST = 0.7
+_SMALL_COLUMNS = 4
+
+
+def spread(rows: Array, count: int) -> Array:
+    return np.asarray(rows[np.unique(np.linspace(0, len(rows) - 1, min(len(rows), count)).astype(int))])
+
+
+@dataclass
+class Evidence:
+    """A few rows of a judgement. `wrong` marks those that the right formula does not fit."""
+
+    case: Case
+    conventions: Conventions
+    got: Array
+    allowed: Array
+    share: float  # of a guess's own departure from the right value, by which it may miss
+    right: Array
+    wrong: Array
+
+    def misfit(self, guesses: Array) -> Array:
+        """For each guess and row, the miss over what is tolerated. Up to 1 fits."""
+        tolerated = self.allowed + self.share * abs(guesses - self.right)
+        misses = np.nan_to_num(abs(guesses - self.got) / tolerated, nan=np.inf, posinf=np.inf)
+        return np.asarray(np.where(~np.isfinite(guesses) & ~np.isfinite(self.got), 0, misses).max(-1))
+
+
+def evidence(judgement: Judgement, rows: Array, change: Conventions | None = None) -> Evidence:
+    """Some failing rows, and some that pass. Small inputs are preferred, since no clipping reaches them."""
+    passing = np.flatnonzero((judgement.ratio <= 1).all(1) & judgement.judged.any(1))
+    worst = rows[np.argsort(-judgement.ratio[rows].max(1))]
+    # The mildest failures are the least telling, so the worse half serves where there are many.
+    failing = spread(worst[: max(len(worst) // 2, 8)], 8)
+    chosen = np.concatenate([failing, spread(passing, 4)])
+    trial, allowed = judgement.trial.rows(chosen), judgement.allowed[chosen]
+    conventions = judgement.conventions | (change or {})
+
+    def view(case: Case, columns: slice, conventions: Conventions) -> Evidence:
+        right = outcomes(case, conventions, FORMS[0])
+        assert right is not None
+        share = 0.01 + 8 * ROUNDOFF[trial.dtype]
+        found = Evidence(
+            case, conventions, trial.got[:, columns], allowed[:, columns], share, right[0, 0], chosen
+        )
+        found.wrong = (found.misfit(found.right) > 1) & (np.arange(len(chosen)) < len(failing))
+        return found
+
+    if trial.case.op.is_step and trial.standard_error is None:
+        inputs = {name: x[:, :_SMALL_COLUMNS] for name, x in trial.case.inputs.items()}
+        unclipped = conventions | {"clip": None, "final_clip": None}
+        small = view(
+            replace(trial.case, inputs=inputs, shape=(_SMALL_COLUMNS,)), slice(_SMALL_COLUMNS), unclipped
+        )
+        if 2 * small.wrong.sum() >= len(failing):
+            return small
+    return view(trial.case, slice(None), conventions)

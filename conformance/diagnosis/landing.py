@@ -1,0 +1,29 @@
+"""Finds the level on which a step really lands."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..dtypes import Array
+from ..judge import Judgement
+from ..oracle.tables import FORMS, Tables
+from .fitting import MOST, Evidence, evidence
+
+
+def _levels(found: Evidence) -> tuple[Array, Array]:
+    """For each row the other level that fits best, and whether it fits. An inversion's other end is its start."""
+    case = found.case
+    every = np.broadcast_to(np.arange(len(case.schedule) + 1)[:, None], (len(case.schedule) + 1, len(case)))
+    tried = replace(case, t=every) if case.op.name == "ddim_inversion_step" else replace(case, s=every)
+    guesses = tried.evaluate(tried.tables(Tables, found.conventions, FORMS[0]))["value"]
+    misfit = np.where(np.isfinite(guesses).all(-1), found.misfit(guesses), np.inf)
+    return misfit.argmin(0), misfit.min(0) <= 1
+
+
+def lands_elsewhere(found: Evidence) -> bool:
+    return bool(found.case.op.is_step and found.wrong.any() and _levels(found)[1][found.wrong].mean() >= MOST)
+
+
+def real_level(judgement: Judgement, row: int, change: dict[str, object]) -> int | None:
+    levels, fits = _levels(evidence(judgement, np.array([row]), change))
+    return int(levels[0]) if fits[0] else None

@@ -1,0 +1,182 @@
+"""Folds symptoms into findings, one for each cause, and sums up a subject."""
+
+from typing import Any
+
+from .checks.exam import Exam, Symptom
+from .conventions import seen_by
+from .dtypes import DTYPES
+from .ops import ARGUMENTS, OPS, TABLES, requirement_of
+from .report import Configuration, Coverage, Finding, SubjectReport, Verdict
+
+_SCHEDULE_CHECKS = ("schedule", *TABLES)
+# These spoil every value of the method that they are in.
+_OVERRIDING = ("wrong-noise", "wrong-broadcast")
+_CORE = (
+    "q_sample",
+    "q_posterior",
+    "v_target",
+    "ddpm_step",
+    "ddim_step",
+    "timesteps",
+    "prior_term",
+    "vlb_term",
+    "path_terms",
+    "loss_weight",
+    "sample",
+)
+
+
+def _root(exam: Exam, symptom: Symptom) -> Symptom:
+    if symptom.root is not None:
+        return _root(exam, symptom.root)
+    if symptom.kind != "value":
+        return symptom
+    overriding = [
+        each for each in exam.symptoms_of(symptom.op) if each.diagnosis in _OVERRIDING and each.root is None
+    ]
+    noisy = "own-noise" in symptom.case or exam.noise_signs.get(symptom.op, 1) is None
+    if (
+        overriding
+        and symptom.worst
+        and symptom.diagnosis not in _OVERRIDING
+        and (noisy or not symptom.diagnosis)
+    ):
+        return overriding[0]
+    if symptom.op == "sample" and symptom.diagnosis is None:  # a loop is made of steps
+        steps = [
+            each for each in exam.symptoms if each.op in OPS and OPS[each.op].is_step and each.op != "sample"
+        ]
+        return next((_root(exam, each) for each in steps if each.worst), symptom)
+    return symptom
+
+
+def _id(exam: Exam, root: Symptom) -> str:
+    cause = root.diagnosis or f"{root.op}-{'wrong-value' if root.kind == 'value' else root.kind}"
+    return "/".join(filter(None, (exam.part.component, cause)))
+
+
+def _best(members: list[tuple[Exam, Symptom]]) -> tuple[Exam, Symptom]:
+    """The clearest example, from the first configuration that has a clear one."""
+    return max(members, key=lambda pair: (pair[1].merit[:5], -pair[0].index, pair[1].merit))
+
+
+def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
+    roots = [(exam, symptom) for exam, symptom in members if _root(exam, symptom) is symptom]
+    shown = [pair for pair in roots if pair[1].merit[:1] != (False,)] or roots
+    exam, example = _best([pair for pair in shown if pair[1].op == shown[0][1].op])
+    others = {symptom.op: None for _, symptom in members if symptom.op != example.op}
+    requirement, equation = requirement_of(example.op)
+    dtypes = {symptom.dtype for _, symptom in members}
+    return Finding(
+        id=name,
+        op=example.op,
+        diagnosis=example.diagnosis,
+        message=example.message,
+        requirement=requirement,
+        equation=equation,
+        settings=list(
+            filter(None, dict.fromkeys([exam.part.label, *(each.part.label for each, _ in members)]))
+        ),
+        dtypes=[dtype for dtype in DTYPES if dtype in dtypes],
+        bad_values=sum(symptom.bad_values for _, symptom in members),
+        worst=example.worst,
+        consequences=[_best([pair for pair in members if pair[1].op == op])[1].message for op in others],
+        reproduction=example.reproduce(),
+        sites=[symptom.site for _, symptom in members],
+    )
+
+
+def _coverage(exam: Exam) -> list[Coverage]:
+    rows = []
+    for (op, dtype), tally in exam.tallies.items():
+        failing = [each for each in exam.symptoms if (each.op, each.dtype) == (op, dtype)]
+        graded: Any = "not tested" if not tally.checked else "conformant" if tally.inaccurate else "accurate"
+        rows.append(
+            Coverage(
+                configuration=exam.part.label,
+                op=op,
+                requirement=requirement_of(op)[0],
+                dtype=dtype,
+                status="fails" if failing else graded,
+                checked=tally.checked,
+                not_judged=tally.not_judged,
+                findings=list(dict.fromkeys(_id(exam, _root(exam, each)) for each in failing)),
+                note="; ".join(
+                    f"{count} cases not run: {reason}" for reason, count in list(tally.skipped.items())[:3]
+                ),
+            )
+        )
+    return rows
+
+
+def _conventions(exam: Exam) -> dict[str, Any]:
+    """In a form that can be pasted as a declaration."""
+    found = seen_by("", exam.part.conventions) | exam.detected
+    return found | {key: value for key, value in exam.part.conventions.items() if key not in found}
+
+
+def _verdict(rows: list[Coverage]) -> Verdict | None:
+    statuses = {row.status for row in rows} - {"not tested"}
+    return None if not statuses else "fails" if "fails" in statuses else "conforms"
+
+
+def _proves_something(exam: Exam) -> bool:
+    """Tables alone do, unless they only repeat the constructor's argument or every method went untested."""
+    telling = exam.part.methods or {*_SCHEDULE_CHECKS} - {*exam.part.constructor}
+    return any(tally.checked for (op, _), tally in exam.tallies.items() if op in telling)
+
+
+def summarise(name: str, exams: list[Exam]) -> SubjectReport:
+    groups: dict[str, list[tuple[Exam, Symptom]]] = {}
+    for exam in exams:
+        for symptom in exam.symptoms:
+            groups.setdefault(_id(exam, _root(exam, symptom)), []).append((exam, symptom))
+    findings = [_finding(key, members) for key, members in groups.items()]
+    each = [(exam, _coverage(exam), _conventions(exam)) for exam in exams]
+    coverage = [row for _, rows, _ in each for row in rows]
+    present = {row.op for row in coverage}
+    coverage += [
+        Coverage(
+            configuration="",
+            op=op,
+            requirement=requirement_of(op)[0],
+            dtype="",
+            status="not tested",
+            note="no such method",
+        )
+        for op in _CORE
+        if op not in present
+    ]
+    shared = {k: v for k, v in each[0][2].items() if all(found.get(k, v) == v for _, _, found in each)}
+    report = SubjectReport(
+        name=name,
+        verdict="fails" if findings else "conforms",
+        conventions=shared,
+        values_checked=sum(row.checked for row in coverage),
+        values_not_judged=sum(row.not_judged for row in coverage),
+        findings=sorted(findings, key=lambda finding: finding.diagnosis is None),
+        schedule_verdict=_verdict([row for row in coverage if row.op in _SCHEDULE_CHECKS]),
+        formula_verdict=_verdict([row for row in coverage if row.op not in _SCHEDULE_CHECKS]),
+        notes=list(dict.fromkeys(note for exam in exams for note in exam.notes)),
+        configurations=[
+            Configuration(label=exam.part.label, verdict=_verdict(rows) or "error", conventions=found)
+            for exam, rows, found in each
+        ],
+        coverage=coverage,
+        # For each operation and dtype, the configuration that was tested at the most steps.
+        curves=list(
+            {
+                (c.op, c.dtype): c
+                for c in sorted((c for exam in exams[::-1] for c in exam.curves), key=lambda c: len(c.t))
+            }.values()
+        ),
+    )
+    if not findings and not any(map(_proves_something, exams)):
+        reasons = [row.note for row in coverage if row.note and row.op in present]
+        report.verdict = "error"
+        report.error = "nothing was checked: " + (
+            reasons[0] if reasons else f"it has none of the methods {', '.join(ARGUMENTS)}"
+        )
+    elif not findings:
+        report.grade = "conformant" if any(row.status == "conformant" for row in coverage) else "accurate"
+    return report

@@ -1,0 +1,114 @@
+"""Holds a subject's answers to the tolerance rule (spec/tolerance.md)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .cases import NOISE_COLUMN, Case
+from .conventions import Conventions
+from .dtypes import ACCURATE, CONFORMANT, LARGEST, ROUNDOFF, TINY, Array
+from .oracle.expect import Golden
+from .oracle.rough import LOST
+
+# A normal variable passes 7.5 standard errors once in 1.6e13 draws, and a run makes under 1e6 such tests.
+STANDARD_ERRORS = 7.5
+# Tests that pool a column's rows number under 1e3 a run; 6.5 is passed once in 1.2e10.
+POOLED_STANDARD_ERRORS = 6.5
+
+
+@dataclass(eq=False)
+class Trial:
+    """A subject's answers to a case in one dtype. Arrays are (rows, columns), the outputs side by side."""
+
+    case: Case
+    dtype: str
+    outputs: tuple[str, ...]
+    got: Array
+    standard_error: Array | None = None  # where `got` is an estimate from many noisy draws
+
+    def rows(self, index: Array) -> "Trial":
+        error = None if self.standard_error is None else self.standard_error[index]
+        return replace(self, case=self.case.rows(index), got=self.got[index], standard_error=error)
+
+    def golden(self, conventions: Conventions) -> Golden:
+        answers = self.case.golden(conventions)
+        if len(self.outputs) == 1:
+            return answers[self.outputs[0]]
+        parts = [answers[name] for name in self.outputs]
+        return Golden(
+            *(np.hstack([getattr(part, name) for part in parts]) for name in Golden.__annotations__)
+        )
+
+    def output_at(self, column: int) -> str:
+        if len(self.outputs) == self.got.shape[1]:
+            return self.outputs[column]
+        return self.outputs[0 if column < self.case.columns else -1]
+
+
+@dataclass(eq=False)
+class Judgement:
+    trial: Trial
+    conventions: Conventions
+    want: Array
+    allowed: Array
+    ratio: Array  # error over budget: above 1 fails, and infinite for a value that is not finite
+    judged: Array  # false where the budget is too wide to show anything
+    inaccurate: Array
+
+    @property
+    def bad_rows(self) -> Array:
+        return np.flatnonzero((self.ratio > 1).any(1))
+
+    @property
+    def passes(self) -> bool:
+        return not (self.ratio > 1).any()
+
+
+def judge(trial: Trial, conventions: Conventions) -> Judgement:
+    golden, dtype = trial.golden(conventions), trial.dtype
+    with np.errstate(all="ignore"):
+        base = ROUNDOFF[dtype] * golden.data_scale + TINY[dtype]
+        if trial.standard_error is not None:
+            # Rounding is noise too, and the estimate of σ includes it.
+            base[:, NOISE_COLUMN] += 2 * base[:, trial.case.quiet_columns].max(1)
+        rounding = base + CONFORMANT * golden.table_scale
+        slack = 0.0 if trial.standard_error is None else STANDARD_ERRORS * trial.standard_error
+        allowed = rounding + slack
+        error = np.where(np.isfinite(trial.got), abs(trial.got - golden.want), np.inf)
+        excused = ~np.isfinite(golden.want) | ~np.isfinite(allowed) | _overflows(trial, golden)
+        if trial.case.op.cancels:
+            excused |= (golden.table_scale >= LOST / 16) & np.isinf(error)
+            if ROUNDOFF[dtype] > CONFORMANT:
+                excused |= (error > allowed) & (error <= base + ROUNDOFF[dtype] * golden.table_scale)
+        ratio = np.where(excused, 0.0, error / allowed)
+        if trial.standard_error is not None:
+            biased = _biased_columns(np.where(excused, np.nan, trial.got - golden.want), rounding, trial)
+            ratio = np.where(biased & (ratio.max() <= 1) & ~excused, 1.01, ratio)
+        shows_nothing = (rounding > abs(golden.want) / 2) & (rounding > 2.0**-20 + TINY[dtype])
+        judged = (ratio > 1) | ~(excused | shows_nothing)
+        inaccurate = ~excused & (error > base + ACCURATE * golden.table_scale + slack)
+    return Judgement(trial, conventions, golden.want, allowed, ratio, judged, inaccurate)
+
+
+def _overflows(trial: Trial, golden: Golden) -> Array:
+    """Values that are not finite because the answer, or x̂_0 or ε̂ on the way to it, is too large (TOL-5)."""
+    lost = ~np.isfinite(trial.got)
+    if not lost.any():
+        return lost
+    case, peak = trial.case, abs(golden.want)
+    if case.op.cancels:
+        peak = peak * case.columns * (len(case.schedule) if case.op.name == "path_terms" else 1)
+    if "output" in case.inputs:
+        alpha_bar = case.schedule.alpha_bar[case.t][:, None]
+        smaller = np.where(alpha_bar > 0, np.minimum(alpha_bar, 1 - alpha_bar), 1)
+        size = (1 + abs(case.inputs["x_t"]) + abs(case.inputs["output"])) / np.sqrt(smaller)
+        peak = np.maximum(peak, size.max(1, keepdims=True) if case.op.per_row else size)
+    return np.asarray(lost & (4 * peak > LARGEST[trial.dtype]))
+
+
+def _biased_columns(deviation: Array, rounding: Array, trial: Trial) -> Array:
+    """Columns whose rows all lean one way, by less than any one row can show."""
+    assert trial.standard_error is not None
+    usable = np.isfinite(deviation) & (trial.standard_error > rounding)
+    lean, excuse = (np.where(usable, x / trial.standard_error, 0).sum(0) for x in (deviation, rounding))
+    return np.asarray(abs(lean) > POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse)

@@ -1,0 +1,60 @@
+"""Evaluates a formula: its value in ball arithmetic, and the two scales of its budget."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..dtypes import Array
+from .arithmetic import Number, balls, floats, precise
+from .tables import FORMS, ExactTables, Form, RoughTables, Tables
+
+Evaluate = Callable[[type[Tables], Form], dict[str, Number]]
+
+# Running bounds are first-order and follow only a few forms. These factors cover the rest.
+_DATA_MARGIN = 1.5
+_TABLE_MARGIN = 2.0
+# Taking α from a ratio errs at least as much as reading it from a table.
+BUDGET_FORMS = tuple(form for form in FORMS if form.ratio)
+
+
+@dataclass
+class Golden:
+    """One output. `want` is NaN where it is undefined; a scale is infinite where nothing bounds it."""
+
+    want: Array
+    data_scale: Array
+    table_scale: Array
+
+    def rows(self, index: Array) -> "Golden":
+        return Golden(self.want[index], self.data_scale[index], self.table_scale[index])
+
+
+def expect(evaluate: Evaluate, forms: Iterable[Form] = BUDGET_FORMS) -> dict[str, Golden]:
+    with np.errstate(all="ignore"):
+        with precise():
+            wants = {name: _certified(exact) for name, exact in evaluate(ExactTables, FORMS[0]).items()}
+        bounded = [evaluate(RoughTables, form) for form in forms]
+        return {name: _golden(want, [each[name] for each in bounded]) for name, want in wants.items()}
+
+
+def _certified(values: Number) -> Array:
+    """Midpoints, which the radii prove to be right far beyond float64."""
+    want = floats(values)
+    # A ball's radius bounds those of its terms, so one sum over each row certifies the row.
+    radius = np.array([float(total.rad()) for total in balls(values.sum(-1))])
+    if (radius > 1e-24 * (1 + abs(want).sum(-1))).any():
+        raise ArithmeticError("the oracle's working precision is too low for this schedule")
+    return want + 0.0
+
+
+def _golden(want: Array, forms: list[Number]) -> Golden:
+    """The widest budget of the forms that are defined at each value."""
+    data = table = np.full(want.shape, np.nan)
+    for form in forms:
+        form = form if form.is_data else form.cast()
+        defined = np.isfinite(form.value)
+        data = np.fmax(data, np.where(defined, 0.0 if form.data is None else form.data, np.nan))
+        table = np.fmax(table, np.where(defined, form.table_error, np.nan))
+    data, table = (np.where(np.isnan(scale), np.inf, scale) for scale in (data, table))
+    return Golden(want, _DATA_MARGIN * data, _TABLE_MARGIN * table)

@@ -1,0 +1,196 @@
+"""What a formula reads: a schedule's entries at levels t and s, in one arithmetic and one algebraic form.
+
+Levels count as in the papers: t = 1..T, and 0 is clean data.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from flint import arb
+
+from ..conventions import Conventions
+from ..dtypes import CONFORMANT, TINY, Array
+from .arithmetic import Number, balls, floats, precise, sqrt, where
+from .rough import Rough, through
+
+
+@dataclass(eq=False)
+class Schedule:
+    name: str
+    betas: Array
+
+    def __len__(self) -> int:
+        return len(self.betas)
+
+    @cached_property
+    def beta(self) -> Array:
+        """β by level."""
+        return np.concatenate([[0.0], self.betas])
+
+    @cached_property
+    def exact_alpha_bar(self) -> Array:
+        with precise():
+            return np.asarray(np.cumprod(1 - balls(self.beta)))
+
+    @cached_property
+    def alpha_bar(self) -> Array:
+        """ᾱ by level."""
+        return floats(self.exact_alpha_bar)
+
+    @cached_property
+    def drift(self) -> Array:
+        """The relative error that a running product gathers up to each level, in units of u_table."""
+        alpha = 1 - self.betas
+        each = 0.5 + np.abs(np.divide(self.betas, alpha, out=np.zeros(len(self)), where=alpha != 0))
+        return np.concatenate([[0.0], np.cumsum(each)])
+
+    @property
+    def ends_in_noise(self) -> bool:
+        """Whether the terminal SNR is exactly zero."""
+        return bool(self.betas[-1] == 1)
+
+
+@dataclass(frozen=True)
+class Form:
+    """One of the equivalent ways in which code writes a step."""
+
+    route: str = "x0"  # the mean goes through x̂_0, through ε̂, or through DDIM's eq 12
+    ratio: bool = False  # α_t comes from ᾱ_t / ᾱ_s, not from the table of β
+
+
+FORMS = (Form(), Form(ratio=True), Form("epsilon"), Form("epsilon", ratio=True), Form("ddim", ratio=True))
+
+
+class Tables:
+    """Plain float64. Every read and every named quantity passes through `at`, where a fault can be tried."""
+
+    def __init__(
+        self, schedule: Schedule, t: Array, s: Array, conventions: Conventions, form: Form = FORMS[0]
+    ) -> None:
+        self.schedule, self.t, self.s, self.conventions, self.form = schedule, t, s, conventions, form
+        self.copies = 1  # how many times each column stood in the row that the subject saw
+        self._ab_t, self._ab_s = self._alpha_bar(t, s), self._alpha_bar(s, t)
+        self._beta = self._step_beta(t)
+
+    def moved(self, t: Array, s: Array) -> "Tables":
+        """The same tables at other levels."""
+        return type(self)(self.schedule, t, s, self.conventions, self.form)
+
+    def at(self, site: str, value: Number, *operands: Number) -> Number:
+        return value
+
+    def number(self, value: float | str) -> Number:
+        """A constant, given as the decimal that it prints as."""
+        return float(value)
+
+    def data(self, values: Array) -> Number:
+        return values
+
+    def difference(self, terms: Callable[..., tuple[Number, Number]], *arguments: Number) -> Number:
+        """The first minus the second of `terms(tables, *arguments)`, which are probabilities."""
+        first, second = terms(self, *arguments)
+        return first - second
+
+    def _alpha_bar(self, level: Array, other: Array) -> Number:
+        return self.schedule.alpha_bar[level]
+
+    def _step_beta(self, level: Array) -> Number:
+        return self.schedule.beta[level]
+
+    @property
+    def ab_t(self) -> Number:
+        return self.at("ab_t", self._ab_t)
+
+    @property
+    def ab_s(self) -> Number:
+        return self.at("ab_s", self._ab_s)
+
+    @property
+    def alpha(self) -> Number:
+        """α of the whole move from s to t."""
+        if self.form.ratio:
+            return self.over(self.ab_t, self.ab_s)
+        return self.at("alpha", self._table_alpha)
+
+    @property
+    def beta(self) -> Number:
+        return 1 - self.alpha if self.form.ratio else self.at("beta", self._table_beta)
+
+    @cached_property
+    def _table_alpha(self) -> Number:
+        return where(self.t - self.s == 1, 1 - self._beta, self._ab_t / self._ab_s)
+
+    @cached_property
+    def _table_beta(self) -> Number:
+        return where(self.t - self.s == 1, self._beta, 1 - self._table_alpha)
+
+    def root(self, x: Number) -> Number:
+        """A square root in a weight of the mean."""
+        return self.at("root", sqrt(x), x)
+
+    def std(self, variance: Number) -> Number:
+        """The square root that scales noise."""
+        return self.at("std", sqrt(variance), variance)
+
+    def over(self, numerator: Number, denominator: Number) -> Number:
+        return self.at("quotient", numerator / denominator, numerator, denominator)
+
+
+class ExactTables(Tables):
+    """Ball arithmetic. Use it inside `precise()`."""
+
+    def number(self, value: float | str) -> Number:
+        return arb(str(value))
+
+    def data(self, values: Array) -> Number:
+        return balls(values)
+
+    def _alpha_bar(self, level: Array, other: Array) -> Number:
+        return self.schedule.exact_alpha_bar[level]
+
+    def _step_beta(self, level: Array) -> Number:
+        return balls(self.schedule.beta[level])
+
+
+class RoughTables(Tables):
+    """Errors as spec/tolerance.md derives them."""
+
+    def at(self, site: str, value: Number, *operands: Number) -> Number:
+        if site in ("std", "variance"):
+            return value.widened(2.0**-6)  # admits a floor of 1e-20 on a variance that is zero
+        if site == "logarithm":
+            return value.cast()  # a table of logarithms is rounded before exp is taken
+        if site == "grid":
+            return value.cast()  # no dtype holds k / 255
+        if site == "cancelling":
+            return value.cancelling()
+        if site == "difference":
+            return value.widened(sum(abs(floats(operand)) for operand in operands))
+        return value
+
+    def number(self, value: float | str) -> Number:
+        return Rough(np.float64(value), table=abs(float(value)))
+
+    def data(self, values: Array) -> Number:
+        return Rough(values, is_data=True)
+
+    def difference(self, terms: Callable[..., tuple[Number, Number]], *arguments: Number) -> Number:
+        plain = Tables(self.schedule, self.t, self.s, self.conventions)
+        result = through(lambda *values: plain.difference(terms, *values), *arguments)
+        # Each term rounds on its own: as a small tail at best, and as a CDF near 1 in the textbook.
+        larger = terms(plain, *map(floats, arguments))[0]
+        return replace(result, data=result.data + 4 * larger * (1 - np.log(larger))).widened(4.0)
+
+    def _alpha_bar(self, level: Array, other: Array) -> Number:
+        value, drift = self.schedule.alpha_bar[level], self.schedule.drift
+        shared = drift[np.minimum(level, other)]
+        # Its own rounding; another summation order than its neighbour's; a product taken through logarithms.
+        own = 0.5 + 0.5 * np.sqrt(abs(level - 1)) + 0.5 * abs(np.log(np.where(value > 0, value, 1)))
+        underflow = np.where(self.schedule.beta[level] == 1, 0, TINY["float32"] / CONFORMANT)
+        table = np.where(level == 0, 0, abs(value) * (own + drift[level] - shared) + underflow)
+        return Rough(value, table=table, drift=value * shared)
+
+    def _step_beta(self, level: Array) -> Number:
+        return Rough(self.schedule.beta[level], table=2 * abs(self.schedule.beta[level]))

@@ -1,0 +1,187 @@
+"""Which cases there are: the golden ones, and those that the live oracle answers."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .cases import Case
+from .dtypes import Array
+from .inputs import DECODER_ROWS, make_case, random_for
+from .ops import OPS, Op
+from .oracle.schedules import STANDARD, named
+from .oracle.tables import Schedule
+
+ETAS = (0.0, 0.5, 1.0)
+PREDICTIONS = ("epsilon", "x0", "v")
+_MOST_ROWS = 4096
+
+
+def _etas(op: Op) -> list[dict[str, Any]]:
+    return [{"eta": eta} for eta in ETAS] if "eta" in op.others else [{}]
+
+
+def _named(name: str, options: dict[str, Any]) -> str:
+    return f"{name}-eta-{options['eta']:g}" if "eta" in options else name
+
+
+def defined(op: Op, schedule: Schedule, t: Array, prediction: str) -> Array:
+    """The rows that have an answer. ε says nothing of x_0 in pure noise, nor x_0 of ε in clean data."""
+    alpha_bar = schedule.alpha_bar[t]
+    valid = (alpha_bar >= 0) & ((alpha_bar < 1) | (t == 0))
+    if "prediction" not in op.conventions:
+        return np.asarray(valid)
+    pure_noise = schedule.beta[t] == 1
+    return np.asarray(valid & ~(pure_noise if prediction == "epsilon" else (t == 0) & (prediction == "x0")))
+
+
+def _cases(op: Op, schedule: Schedule, name: str, t: Any, s: Any, purpose: str) -> Iterator[Case]:
+    """Split the rows by the conventions that they need, and repeat them for each η."""
+    t = np.asarray(t)
+    s = t - 1 if s is None else np.asarray(s)
+    if op.name == "ddim_inversion_step":
+        t, s = s, t
+    support = np.array([defined(op, schedule, t, prediction) for prediction in PREDICTIONS])
+    groups: list[tuple[str, Array, dict[str, list[Any]]]] = [
+        ("", support.all(0), {}),
+        ("-pure-noise", ~support[0], {"prediction": ["x0", "v"]}),
+        ("-from-clean", ~support[1], {"prediction": ["epsilon", "v"]}),
+    ]
+    if op.name == "loss_weight":  # the ELBO's first term is the decoder, which has no such weight
+        groups[0] = ("", support.all(0) & (t > 1), {})
+        groups.append(("-first", t == 1, {"weighting": ["min_snr"]}))
+    for suffix, rows, requires in groups:
+        for options in _etas(op) if rows.any() else ():
+            label = _named(name + suffix, options)
+            if op.name != "vlb_term":
+                yield make_case(
+                    op.name, schedule, label, t[rows], s[rows], purpose=purpose, requires=requires, **options
+                )
+                continue
+            for prediction in requires.get("prediction", PREDICTIONS):
+                yield make_case(
+                    *(op.name, schedule, f"{label}-{prediction}", t[rows], s[rows], prediction),
+                    purpose=purpose,
+                    requires={"prediction": [prediction]},
+                )
+
+
+def _whole_schedule(op: Op, schedule: Schedule) -> Iterator[Case]:
+    """The cases of the operations that take no t."""
+    rows, shape = (2, (3,)) if op.name == "path_terms" else (4, (2, 2, 3))
+    purpose = "wrong-prior" if op.name == "prior_term" else "dropped-telescope"
+    yield make_case(op.name, schedule, "all", [len(schedule)] * rows, shape=shape, purpose=purpose)
+
+
+def _decoder(schedule: Schedule) -> Iterator[Case]:
+    return _cases(OPS["vlb_term"], schedule, "decoder", [1] * DECODER_ROWS, None, "wrong-decoder")
+
+
+def golden_cases(op: Op) -> Iterator[Case]:
+    """The cases of the golden vectors. Their ids are stable."""
+    if "t" not in op.others:
+        shortest = ("one-step", "two-steps", "three-steps") if op.name == "path_terms" else ()
+        standard = ("linear",) if op.name == "path_terms" else STANDARD
+        for name in (*shortest, "uneven", "uneven-zero-snr", *standard):
+            yield from _whole_schedule(op, named(name))
+        return
+    first = 2 if op.name == "vlb_term" else 1
+    for name in ("uneven", "uneven-zero-snr", *STANDARD):
+        schedule = named(name)
+        last = len(schedule)
+        if name in STANDARD:
+            t = [level for level in (1, 2, 10, 500, 999, 1000) if level >= first]
+            yield from _cases(op, schedule, "ends", t, None, "guard-epsilon, low-precision-table, not-finite")
+            pairs = [(2, 0), (34, 1), (1000, 0), (1000, 500), (1000, 980)]
+        else:
+            yield from _cases(op, schedule, "every-step", range(first, last + 1), None, "any wrong formula")
+            pairs = [
+                (t, s) for t in (2, 5, last - 1, last) for s in sorted({0, 1, t // 2, t - 2}) if s < t - 1
+            ]
+        if op.is_step:
+            yield from _cases(op, schedule, "strided", *zip(*pairs, strict=True), "wrong-landing, not-finite")
+        if op.name == "vlb_term" and name in ("uneven", "linear", "cosine"):
+            yield from _decoder(schedule)
+
+
+@lru_cache(maxsize=256)
+def sweeps(
+    name: str, schedule: Schedule, prediction: str, strided: bool, etas: tuple[float, ...]
+) -> list[Case]:
+    """Every t of a schedule, mixed within each batch. The η take turns, so each sweep has one."""
+    op = OPS[name]
+    if "t" not in op.others:
+        return list(_whole_schedule(op, schedule))
+    random = random_for(f"{name}/{schedule.name}")
+    order = random.permutation(np.arange(2 if name in ("vlb_term", "loss_weight") else 1, len(schedule) + 1))
+    # Half of the strides are of the size that samplers take; the rest reach anywhere.
+    stride = np.where(
+        random.rand(len(order)) < 0.5, random.randint(2, 64, len(order)), random.rand(len(order)) * order
+    )
+    landings = {"every-step": order - 1}
+    if strided:
+        landings["every-stride"] = np.maximum(order - np.maximum(stride.astype(int), 1), 0)
+    cases = []
+    for turn, eta in enumerate(etas or [None] * len(landings)):
+        label, s = list(landings.items())[turn % len(landings)]
+        t, s = (s, order) if name == "ddim_inversion_step" else (order, s)
+        rows = np.flatnonzero(defined(op, schedule, t, prediction))
+        options: dict[str, Any] = {} if eta is None else {"eta": eta}
+        for start in range(0, len(rows), _MOST_ROWS):
+            part = rows[start : start + _MOST_ROWS]
+            suffix = f"-{start // _MOST_ROWS}" if start else ""
+            cases.append(
+                make_case(
+                    name, schedule, _named(label, options) + suffix, t[part], s[part], prediction, **options
+                )
+            )
+    return cases
+
+
+def own_schedule_ends(op: Op, schedule: Schedule) -> Iterator[Case]:
+    """What the golden vectors add to the sweeps, for a schedule that they do not hold."""
+    last = len(schedule)
+    if op.name == "vlb_term":
+        yield from _decoder(schedule)
+    elif op.name == "loss_weight":
+        yield from _cases(op, schedule, "ends", [1], None, "")
+    elif op.is_step:
+        pairs = sorted({(t, s) for t in (1, min(2, last), last) for s in (0, 1, t // 2, t - 1) if s < t})
+        yield from _cases(op, schedule, "ends", *zip(*pairs, strict=True), "")
+
+
+def layouts(
+    op: Op, schedule: Schedule, prediction: str, rank: int | None, eta: float | None
+) -> Iterator[Case]:
+    """Batches as long as another axis, a batch of one, and batches that share a step."""
+    if not op.arrays or op.name == "path_terms":
+        return
+    last = len(schedule)
+    mixed = np.clip([last // 2, 1, last - 1, 2], 1, last) if "t" in op.others else np.full(4, last)
+    batches: dict[str, tuple[Array, tuple[int, ...]]] = {
+        f"rank-{n}": (mixed, (*[2] * (n - 2), 4)) for n in ((rank,) if rank else (2, 3, 4, 5))
+    }
+    usual = (*[1] * (rank - 2), 4) if rank else (2, 2, 4)
+    batches["one-row"] = (mixed[:1], usual)
+    if "t" in op.others:
+        batches |= {"all-first": (np.ones(4, int), usual), "all-same": (np.full(4, mixed[0]), usual)}
+    for name, (t, shape) in batches.items():
+        t, s = (t - 1, t) if op.name == "ddim_inversion_step" else (t, t - 1)
+        rows = defined(op, schedule, t, prediction)
+        if rows.any():
+            yield make_case(
+                op.name, schedule, name, t[rows], s[rows], prediction, shape=shape, eta=eta, exact_batch=True
+            )
+
+
+def listed(op: Op, schedule: Schedule, prediction: str, lists: list[Array], eta: float | None) -> Case:
+    """The steps of a subject's own timestep lists, each to land on the next."""
+    t = np.concatenate(lists)
+    s = np.concatenate([np.append(levels[1:], 0) for levels in lists])
+    steps = np.concatenate([np.full(len(levels), len(levels)) for levels in lists])
+    if op.name == "ddim_inversion_step":
+        t, s = s, t
+    rows = defined(op, schedule, t, prediction)
+    name = "own-lists" if eta is None else f"own-lists-eta-{eta:g}"
+    return make_case(op.name, schedule, name, t[rows], s[rows], prediction, eta=eta, steps=steps[rows])

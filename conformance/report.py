@@ -1,0 +1,135 @@
+"""The report: what `--json` writes, and what every other output is rendered from.
+
+Steps are counted as the subject counts them. A number that is not finite is the text "nan", "inf" or "-inf".
+"""
+
+import math
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Value = float | Literal["nan", "inf", "-inf"]
+Verdict = Literal["conforms", "fails", "error"]
+Grade = Literal["accurate", "conformant"]
+
+
+def value(number: float) -> Value:
+    return (
+        float(number)
+        if math.isfinite(number)
+        else "nan"
+        if number != number
+        else "inf"
+        if number > 0
+        else "-inf"
+    )
+
+
+class Worst(Struct, kw_only=True):
+    """The value that lies farthest outside its budget."""
+
+    case: str
+    dtype: str
+    output: str
+    inputs: dict[str, Value | int]
+    got: Value
+    want: Value
+    allowed: Value
+
+
+class Site(Struct, kw_only=True):
+    """One failing case, in enough detail that a baseline can tell when the fault changes or spreads."""
+
+    key: str  # configuration, operation, case and dtype
+    rows: list[tuple[int, int]] = []  # inclusive ranges of the rows (or step counts) that fail
+    clear_rows: list[tuple[int, int]] = []  # those that fail by over twice the budget
+    signature: list[float] = []  # projections of error over budget; rounding moves each by less than 1
+    digest: str = ""  # of what is exact: an exception's type, a list of steps, where the NaNs are
+
+
+class Finding(Struct, kw_only=True):
+    """One cause, with everything that follows from it."""
+
+    id: str
+    op: str
+    diagnosis: str | None
+    message: str
+    requirement: str = ""
+    equation: str = ""
+    settings: list[str] = []  # the configurations that show it; empty for a subject that has only one
+    dtypes: list[str] = []
+    bad_values: int = 0
+    worst: Worst | None = None
+    consequences: list[str] = []
+    reproduction: str = ""
+    sites: list[Site] = []
+    known: bool = False  # the baseline in use records it, unchanged
+    reason: str = ""  # the baseline's reason
+
+
+class Coverage(Struct, kw_only=True):
+    """How one operation fared in one dtype ("" where it has none) and one configuration."""
+
+    configuration: str
+    op: str
+    requirement: str
+    dtype: str
+    status: Literal["accurate", "conformant", "fails", "not tested"]
+    checked: int = 0
+    not_judged: int = 0
+    findings: list[str] = []
+    note: str = ""
+
+
+class Curve(Struct, kw_only=True):
+    """Error over the conformant budget against the step, the worst in each stretch of steps."""
+
+    op: str
+    dtype: str
+    schedule: str
+    t: list[int]
+    ratio: list[Value]
+
+
+class Configuration(Struct, kw_only=True):
+    label: str
+    verdict: Verdict
+    conventions: dict[str, Any]
+
+
+class SubjectReport(Struct, kw_only=True):
+    name: str
+    verdict: Verdict
+    grade: Grade | None = None
+    conventions: dict[str, Any] = {}  # declared and detected; those that all configurations share
+    values_checked: int = 0
+    findings: list[Finding] = []
+    values_not_judged: int = 0
+    schedule_verdict: Verdict | None = None  # None: nothing of the kind was checked
+    formula_verdict: Verdict | None = None
+    error: str = ""  # why the verdict is "error"
+    notes: list[str] = []
+    versions: dict[str, str] = {}
+    device: str = "cpu"
+    compiled: bool = False
+    configurations: list[Configuration] = []
+    coverage: list[Coverage] = []
+    curves: list[Curve] = []
+
+
+class Report(Struct, kw_only=True):
+    format: Literal[1]
+    subjects: list[SubjectReport]
+    alphabar: str = ""
+    spec: str = ""
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = {subject.verdict for subject in self.subjects}
+        return 2 if "error" in verdicts or not verdicts else 1 if "fails" in verdicts else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0

@@ -1,0 +1,154 @@
+"""Runs every check on every target."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from alphabar import spec
+
+from .checks.bayes import check_bayes
+from .checks.exam import Exam
+from .checks.loops import check_loop
+from .checks.state import check_state
+from .checks.tables import check_tables, read_own_schedule
+from .checks.timesteps import check_timesteps
+from .checks.values import check_method
+from .dtypes import DTYPES
+from .errors import CannotRun
+from .findings import summarise
+from .ops import OPS
+from .oracle.schedules import STANDARD
+from .report import FORMAT, Report, SubjectReport
+from .subjects import targets
+from .subjects.channels import ProcessChannel, ThreadChannel
+from .subjects.command import CommandChannel
+from .subjects.driver import Driver
+from .subjects.messages import Channel, Description, Load
+
+Progress = Callable[[str, float], None]
+
+TIMEOUT = 30.0
+# Importing a framework, and compiling, are no hang, however short the timeout is.
+_USER_LOAD_TIME, _KNOWN_LOAD_TIME, _COMPILE_TIME = 30.0, 600.0, 600.0
+
+
+def check(
+    *subjects: Any,
+    dtype: str | Iterable[str] | None = None,
+    device: str = "cpu",
+    compile: bool = False,
+    command: str | Iterable[str] | None = None,
+    steps: int | None = None,
+    timeout: float = TIMEOUT,
+    progress: Progress | None = None,
+) -> Report:
+    """Check each subject: a target as the command takes it, a class, an instance, or a live scheduler.
+
+    A target that is given by name runs in a child process. With no subject, every installed backend is checked.
+    A subject that cannot be loaded gets the verdict "error"; a bad option raises `CannotRun`.
+    """
+    dtypes, commands = _listed(dtype), _listed(command)
+    if unknown := set(dtypes) - set(DTYPES):
+        raise CannotRun(f"dtype must be one of {', '.join(DTYPES)}, not {min(unknown)!r}")
+    if device not in ("cpu", "gpu"):
+        raise CannotRun(f"device must be cpu or gpu, not {device!r}")
+    if not 0 < timeout < math.inf:
+        raise CannotRun(f"the timeout must be a positive number of seconds, not {timeout}")
+    if steps is not None and steps < 1:
+        raise CannotRun(f"steps must be at least 1, not {steps}")
+    if commands and (compile or device != "cpu"):
+        raise CannotRun(
+            "a command chooses its own device and compiler, so --device and --compile do not apply"
+        )
+    chosen = [
+        each for subject in subjects for each in (subject if isinstance(subject, list | tuple) else [subject])
+    ]
+    chosen = chosen or ([] if commands else list(targets.installed_backends()))
+    reports = []
+    for target, program in [*((each, None) for each in chosen), *((each, each) for each in commands)]:
+        connect: Callable[[], Channel] = ProcessChannel if isinstance(target, str | Path) else ThreadChannel
+        load_time = max(timeout, _KNOWN_LOAD_TIME if targets.is_known(target) else _USER_LOAD_TIME)
+        driver = Driver(
+            connect if program is None else partial(CommandChannel, program),
+            Load(target, device, compile, steps),
+            load_time if program is None else timeout,
+            max(timeout, _COMPILE_TIME) if compile else timeout,
+        )
+        try:
+            with np.errstate(all="ignore"):
+                report = _check_one(driver, program, dtypes, steps, progress or (lambda *_: None))
+        except CannotRun as error:
+            report = SubjectReport(name=targets.name_of(target), verdict="error", error=str(error))
+        finally:
+            driver.close()
+        report.device, report.compiled = device, compile
+        reports.append(report)
+    return Report(format=FORMAT, subjects=reports, alphabar=metadata.version("alphabar"), spec=spec.VERSION)
+
+
+def _listed(value: str | Iterable[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or [])
+
+
+def _dtypes(part: Description, asked: list[str]) -> tuple[str, ...]:
+    """Those asked for, of those that the subject declares. One that declares none is tried in any."""
+    offered = part.dtypes if part.dtypes_declared or not asked else DTYPES
+    return tuple(name for name in offered if not asked or name in asked)
+
+
+def _checks(exam: Exam) -> Iterator[tuple[str, Callable[[], None]]]:
+    """In the order in which one fault causes the next."""
+    yield "tables", partial(check_tables, exam)
+    if "timesteps" in exam.part.methods:
+        yield "timesteps", partial(check_timesteps, exam)
+    for name in OPS:
+        if name in exam.part.methods:
+            yield (
+                name,
+                partial(check_loop, exam) if name == "sample" else partial(check_method, exam, OPS[name]),
+            )
+    yield "Bayes' rule", partial(check_bayes, exam)
+    yield "state", partial(check_state, exam)
+
+
+def _check_one(
+    driver: Driver, command: str | None, asked: list[str], steps: int | None, progress: Progress
+) -> SubjectReport:
+    progress("loading", 0.0)
+    driver.start()
+    family = driver.family()
+    abandoned: set[str] = set()
+    parts = [part if steps is None else replace(part, step_counts=(steps,)) for part in family.parts]
+    exams = [Exam(driver, i, part, _dtypes(part, asked), command, abandoned) for i, part in enumerate(parts)]
+    exams = [exam for exam in exams if exam.dtypes]
+    if not exams:
+        raise CannotRun(
+            f"nothing was checked: the subject does not declare {' or '.join(asked)} in its dtypes"
+        )
+    for number, exam in enumerate(exams):
+        if unknown := set(exam.part.sweep_schedules or ()) - set(STANDARD):
+            raise CannotRun(f"sweep_schedules holds {min(unknown)!r}; it may hold {', '.join(STANDARD)}")
+        if not exam.part.fixed and "schedule" in exam.part.conventions:
+            exam.note(
+                "the declared schedule was not checked: the constructor takes its schedule from the caller"
+            )
+        if exam.part.fixed and not read_own_schedule(exam):
+            continue
+        checks = list(_checks(exam))
+        for done, (name, run) in enumerate(checks):
+            progress(
+                " ".join(filter(None, (family.name, exam.part.label, name))),
+                (number + done / len(checks)) / len(exams),
+            )
+            run()
+    report = summarise(family.name, exams)
+    if missing := [name for name in asked if not any(name in exam.dtypes for exam in exams)]:
+        report.notes.append(f"not tested in {' or '.join(missing)}, which the subject does not declare")
+    report.versions = family.versions
+    return report

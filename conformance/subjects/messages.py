@@ -1,0 +1,118 @@
+"""What passes between the checks and the place where a subject runs."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from ..conventions import Conventions
+from ..dtypes import Array
+
+
+@dataclass
+class Description:
+    """What a subject says about itself. A library has one for each configuration."""
+
+    label: str
+    component: str  # findings fold together across the configurations of one component
+    framework: str
+    dtypes: tuple[str, ...]
+    dtypes_declared: bool
+    first_step: int
+    scalar_t: bool
+    conventions: Conventions
+    constructor: tuple[str, ...]
+    methods: dict[str, tuple[str, ...]]  # the contract's arguments that each one names
+    optional: dict[str, tuple[str, ...]]  # those of them that have defaults
+    data_rank: int | None = None
+    step_counts: tuple[int, ...] | None = None
+    sweep_schedules: tuple[str, ...] | None = None
+    setup: str = ""  # code that makes `subject`, or the library's object, from `betas`
+    bodies: dict[str, str] = field(default_factory=dict)  # a library's methods, as code that sets `got`
+
+    @property
+    def fixed(self) -> bool:
+        return not {"betas", "alpha_bars"} & set(self.constructor)
+
+
+@dataclass
+class Family:
+    """Everything behind one target."""
+
+    name: str
+    parts: list[Description]
+    versions: dict[str, str]
+
+
+@dataclass
+class Load:
+    target: Any
+    device: str
+    compile: bool
+    steps: int | None
+
+
+@dataclass
+class Create:
+    """Make an instance the current one. The answer is its `betas` and `alpha_bars`, where it has them."""
+
+    part: int
+    schedule: str
+    dtype: str
+    tables: dict[str, Array]
+    fresh: bool = False
+
+
+@dataclass
+class Injection:
+    """Numbers to put in place of a subject's normal draws: `first`, and then `each` over and over."""
+
+    each: Array
+    first: Array | None = None
+
+
+@dataclass
+class Calls:
+    """Calls of one method on the current instance. Each gets its own reply."""
+
+    method: str
+    dtype: str
+    arguments: list[dict[str, Any]]
+    injections: list[Injection] | None = None
+
+
+@dataclass
+class ModelCall:
+    """A loop asks for the model's output, and waits for an array, or for None, which stops it."""
+
+    x_t: Array
+    t: Array
+
+
+Outcome = Literal["ok", "unsupported", "refused", "exception", "malformed", "protocol", "crash", "hang"]
+
+
+@dataclass
+class Reply:
+    outcome: Outcome = "ok"
+    result: Any = None
+    message: str = ""
+    changed: tuple[str, ...] = ()  # the arguments that the call wrote to
+    draws: tuple[int, ...] = ()  # the sizes of the draws that were replaced
+
+
+class Lost(Exception):
+    """The subject can no longer be reached."""
+
+    def __init__(self, outcome: Outcome, message: str) -> None:
+        super().__init__(message)
+        self.reply = Reply(outcome, message=message)
+
+
+class Channel(Protocol):
+    """A line to a running subject. Both `send` and `receive` may raise `Lost`."""
+
+    intercepts: bool  # whether injections can work
+    volume: int  # how many numbers a statistical case may use
+
+    def send(self, message: Any, timeout: float) -> None: ...
+    def receive(self, timeout: float) -> Any: ...
+    def close(self) -> None: ...

@@ -1,0 +1,38 @@
+"""The child process in which a Python subject runs. Messages are pickles on its standard streams."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+
+def _die_with(parent: int) -> None:
+    """The parent kills this process when it can; this covers a parent that was itself killed outright."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    # Keep the real streams for messages, so that what the subject prints or reads cannot disturb them.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable(all_threads=False)
+    threading.Thread(target=_die_with, args=(int(sys.argv.pop()),), daemon=True).start()
+
+    from .host import serve
+
+    def send(message: Any) -> None:
+        replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    serve(lambda: pickle.load(requests), send)
+
+
+if __name__ == "__main__":
+    main()
