@@ -99,7 +99,7 @@ class Bound(Terms):
             if off.max() > _GRID_SLACK.get(x0.dtype.name, _USUAL_SLACK):
                 raise ValueError(
                     f"the 8-bit decoder needs data of the form k / 127.5 - 1 with k in 0..255, but x0 holds "
-                    f"{values.flat[off.argmax()]:.6g}; rescale it, or use decoder='gaussian' for continuous data"
+                    f"{values.flat[off.argmax()]:.6g}; rescale it, or for other data use decoder='gaussian'"
                 )
 
 

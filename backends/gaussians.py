@@ -40,7 +40,7 @@ def log_bin_mass(backend: Backend, x0: Array, z: Array, half: Array) -> Array:
     # The tail falls at least as fast as the density. That bound holds the difference below zero
     # when the two logarithms are so large that rounding swamps it.
     fall = xp.clip(xp.minimum(far - near, -2 * half * xp.abs(z)), None, -_NARROW)
-    wide = near + xp.log1p(-xp.exp(fall))
+    wide = near + _log_complement(xp, xp.exp(fall))
     # Across a narrow bin the two tails cancel, but the density is smooth enough to integrate.
     tilt, bend = xp.clip(z * half, -_NARROW, _NARROW), xp.clip(half * half, None, _NARROW) * 0.5
     area: Array = 0.0
@@ -56,8 +56,13 @@ def _log_tail(backend: Backend, x: Array) -> Array:
     xp = backend.xp
     below = x < 0
     smaller = 0.5 * backend.erfc(xp.where(below, -x, xp.clip(x, None, _FAR)) * math.sqrt(0.5))
-    near = xp.where(below, xp.log1p(-smaller), xp.log(xp.where(below, smaller + 1, smaller)))
+    near = xp.where(below, _log_complement(xp, smaller), xp.log(xp.where(below, smaller + 1, smaller)))
     far = hazard = xp.clip(x, _FAR, None)
     for k in range(12, 0, -1):  # Laplace's continued fraction for density / tail
         hazard = far + float(k) / hazard
     return xp.where(x < _FAR, near, -0.5 * far * far - xp.log(hazard) - LOG_ROOT_TAU)
+
+
+def _log_complement(xp: Any, p: Array) -> Array:
+    """log(1 − p). XLA's log1p loses five bits of float64 between −0.3 and −0.41, so it is kept from there."""
+    return xp.where(p < 0.25, xp.log1p(-p), xp.log(1 - p))

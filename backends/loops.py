@@ -161,7 +161,12 @@ def _kernel(
         from alphabar.backends import numba_kernels
 
         return numba_kernels.fused_step(dtype, c.clip)
-    return backend.compile_kernel(_traced_step(backend, dtype, c, shape, used))
+    # With more axes than the stream has, Inductor would gather the noise element by element.
+    flat = (shape[0], math.prod(shape[1:]))
+    step = _traced_step(backend, dtype, c, flat, used)
+    return backend.compile_kernel(
+        lambda x, output, *rest: step(x.reshape(flat), output.reshape(flat), *rest).reshape(shape)
+    )
 
 
 def _weights(backend: Backend, plan: Plan, start: int, stop: int) -> Iterator[tuple[Array, ...]]:

@@ -65,8 +65,9 @@ def stream(backend: Backend, dtype: str, shape: tuple[int, ...], layout: tuple[i
     radius, cosine = threefry.box_muller(primitives, dtype)
 
     def normals(words: Array) -> Array:
-        if backend.uses_xla:
-            # XLA fuses only loops with one output, so computing each block twice beats storing it.
+        if backend.uses_xla or backend.device == "gpu":
+            # Computing each block twice beats storing it: on a CPU XLA fuses only loops with one
+            # output, and on a GPU memory is the scarcer of the two.
             key_0, key_1, first_row = (xp.reshape(words[:, i], (-1, 1, 1)) for i in range(3))
             element, row = backend.arange(size), xp.reshape(backend.arange(rows), (-1, 1))
             side = backend.cast(element >= half, "int32")

@@ -19,6 +19,7 @@ MODES = ("eager", "compiled")
 DENOISERS = ("closed", "network")
 SIZES = SMALL, MEDIUM, LARGE = ("1x3x32x32", "64x3x32x32", "16x4x256x256")
 _MOST_ELEMENTS = 2**28
+_ELEMENT_STEPS = {"ddpm": 1e7, "ddim": 2.5e8}  # a larger array takes fewer steps, to keep a call short
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,7 +113,8 @@ class Selection(msgspec.Struct, kw_only=True):
         return list(dict.fromkeys(rows))
 
     def _of_job(self, base: Workload, job: str) -> list[Workload]:
-        steps = self.steps or (10 if job == "elbo" or (job, base.size) == ("ddpm", LARGE) else 50)
+        room = _ELEMENT_STEPS.get(job, 0) / math.prod(base.shape)
+        steps = self.steps or max(count for count in (10, 50, 100) if count <= max(room, 10))
         rows = []
         for denoiser in [""] if job in OPERATIONS else self.denoiser or DENOISERS:
             cell = msgspec.structs.replace(base, job=job, denoiser=denoiser, steps=steps if denoiser else 1)

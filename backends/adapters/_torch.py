@@ -1,8 +1,10 @@
 """PyTorch."""
 
 import contextlib
+import operator
 import sys
 import types
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,9 +14,8 @@ from numpy.typing import NDArray
 
 from alphabar.backends.adapters.base import Array, Backend, Function
 
-
 _NATIVE = """abs bitwise_left_shift bitwise_right_shift broadcast_to clip concat exp log log1p mean minimum
-reshape sqrt stack sum take where"""
+reshape sqrt stack sum where"""
 # Inductor traces a value again for each use, which is exponential in Threefry's rounds unless the
 # chain is cut short and then fused again: 4 s to compile, not 50.
 _FUSION = {"realize_opcount_threshold": 16, "max_fusion_size": 256, "cpp.max_horizontal_fusion_size": 256}
@@ -25,10 +26,19 @@ def _expm1(x: Array) -> Array:
     return torch.tanh(x / 2) * (torch.exp(x) + 1)
 
 
+def _import_compiler() -> None:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # PyTorch's, about itself
+        import torch._inductor.compile_fx
+        import torch.fx.experimental.optimization
+        import torch.fx.experimental.proxy_tensor  # noqa: F401
+
+
 class Adapter(Backend):
     name = "torch"
     version = str(torch.__version__)
-    xp = types.SimpleNamespace(expm1=_expm1, **{name: getattr(torch, name) for name in _NATIVE.split()})
+    xp = types.SimpleNamespace(
+        expm1=_expm1, take=operator.getitem, **{name: getattr(torch, name) for name in _NATIVE.split()}
+    )
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -84,12 +94,10 @@ class Adapter(Backend):
         return torch.erfc(x)
 
     def specialise(self, fn: Function, *example: Array) -> Function:
-        import torch._inductor
-        from torch.fx.experimental.proxy_tensor import make_fx
-
+        _import_compiler()
         # torch.compile's own compiler, without the 40 µs of guards that it runs on every call.
         arrays = [x.contiguous() for x in example]
-        graph = make_fx(lambda *arrays: (fn(*arrays),))(*arrays)
+        graph = torch.fx.experimental.proxy_tensor.make_fx(lambda *arrays: (fn(*arrays),))(*arrays)
         kernel = torch._inductor.compile(graph, arrays, {**_FUSION, "size_asserts": False})
         return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))[0]
 
@@ -97,6 +105,7 @@ class Adapter(Backend):
         def call(*args: Any, **kwargs: Any) -> Any:
             return fn(*args, **kwargs)
 
+        _import_compiler()
         # Dynamo files its graphs under the code object, so each function gets one of its own.
         own = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
         compiled = torch.compile(own, fullgraph=True, dynamic=False)
