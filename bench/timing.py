@@ -12,6 +12,7 @@ from alphabar.bench.results import Results, Row
 from alphabar.bench.workers import Worker, WorkerError
 from alphabar.bench.workloads import Selection, Workload
 from alphabar.conformance.errors import CannotRun
+from alphabar.conformance.runner import check
 
 _ROUND, _ROW = 0.01, 0.2  # seconds: the least that a round lasts, and what a row aims at
 _FEWEST_ROUNDS = 3
@@ -58,8 +59,6 @@ class Bench:
                 raise CannotRun(f"cannot time {name}: {error}") from error
             self.results.hardware |= {"gpu": gpu} if gpu else {}
         for target in self.selection.subject:
-            from alphabar.conformance.runner import check
-
             report = check(target, device=self.selection.device)
             if report.exit_status == 2:
                 raise CannotRun(f"cannot time {target}: {report.subjects[0].error}")
