@@ -160,7 +160,7 @@ def _kernel(
     if backend.name == "numpy":
         from alphabar.backends import numba_kernels
 
-        return numba_kernels.fused_step(dtype, c.clip)
+        return numba_kernels.fused_step(dtype, c.clip if isinstance(c.clip, tuple) else None)
     # With more axes than the stream has, Inductor would gather the noise element by element.
     flat = (shape[0], math.prod(shape[1:]))
     step = _traced_step(backend, dtype, c, flat, used)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any, cast
 
-import llvmlite.binding
 import numba
 import numba.extending
 import numpy as np
+from llvmlite import binding as llvm  # type: ignore[import-untyped, import-not-found, unused-ignore]
 from numba.core.compiler_lock import global_compiler_lock
 
 from alphabar.backends import threefry
@@ -57,11 +57,11 @@ def _interleaved() -> Iterator[None]:
     is LLVM's and has no narrower scope; Numba's lock keeps other compilations out until it is undone.
     """
     with global_compiler_lock:
-        llvmlite.binding.set_option("", "-force-vector-interleave=4")
+        llvm.set_option("", "-force-vector-interleave=4")
         try:
             yield
         finally:
-            llvmlite.binding.set_option("", "-force-vector-interleave=0")
+            llvm.set_option("", "-force-vector-interleave=0")
 
 
 def _shift(instruction: str) -> Function:

@@ -50,7 +50,6 @@ def _elbo_columns(j: Jump, beta_tilde: Floats, c: Conventions) -> dict[str, Floa
 
 def _loss_weight(j: Jump, variance: Floats, c: Conventions) -> Floats:
     """The weight of the squared error in the model's own output."""
-    weight: Floats
     snr = j.t.signal**2 / j.t.variance
     if c.weighting == "min_snr":
         if c.prediction == "epsilon":
@@ -60,4 +59,4 @@ def _loss_weight(j: Jump, variance: Floats, c: Conventions) -> Floats:
         return np.asarray((j.newer / j.decay) ** 2 * j.t.variance / (2 * variance))
     else:
         weight = weights.posterior(j)[0] ** 2 / (2 * variance)
-    return weight * j.t.variance if c.prediction == "v" else weight
+    return np.asarray(weight * j.t.variance if c.prediction == "v" else weight)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alphabar.backends import Backend, Diffusion, get_backend, to_numpy
 from alphabar.backends.adapters.base import Array, Floats
@@ -15,7 +16,12 @@ from alphabar.bench.workloads import LOOPS, TOTAL_STEPS, Workload
 from alphabar.conformance.dtypes import ROUNDOFF
 
 # diffusers' defaults, so that every row of a cell computes the same thing.
-_CONVENTIONS = {"clip": 1.0, "clipped_epsilon": "kept", "spacing": "trailing", "decoder": "gaussian"}
+_CONVENTIONS: dict[str, Any] = {
+    "clip": 1.0,
+    "clipped_epsilon": "kept",
+    "spacing": "trailing",
+    "decoder": "gaussian",
+}
 _LINES_COMPARED = 128
 
 
@@ -81,7 +87,7 @@ def _textbook(w: Workload, draws: Iterator[Array]) -> Floats:
 
 def _lines(x: Array) -> Floats:
     """Lines along the last axis, spread over the last row. The denoisers treat each line alone."""
-    lines = to_numpy(x)[-1].reshape(-1, x.shape[-1])
+    lines: NDArray[Any] = to_numpy(x)[-1].reshape(-1, x.shape[-1])
     return lines[:: -(-len(lines) // _LINES_COMPARED)].astype(np.float64)
 
 

@@ -71,7 +71,7 @@ class Adapter(Backend):
         return torch.full((rows,), step, device=self.target)
 
     def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
-        return iter(self.place(column.copy()))
+        return list(self.place(column.copy()))
 
     def add_scaled(self, total: Array, weight: Array, x: Array) -> Array:
         return total.addcmul_(x, weight)
