@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from alphabar.backends import Diffusion, schedules
+    from alphabar.conformance.entry import check
+    from alphabar.conformance.errors import CannotRun
+    from alphabar.conformance.pytest_plugin import conformance_tests
     from alphabar.conformance.report import Report
-    from alphabar.conformance.runner import check
 
-__all__ = ["Diffusion", "Report", "check", "schedules"]
+__all__ = ["CannotRun", "Diffusion", "Report", "check", "conformance_tests", "schedules"]
 
 _HOMES = {
+    "CannotRun": "alphabar.conformance.errors",
     "Diffusion": "alphabar.backends",
     "Report": "alphabar.conformance.report",
-    "check": "alphabar.conformance.runner",
+    "check": "alphabar.conformance.entry",
+    "conformance_tests": "alphabar.conformance.pytest_plugin",
     "schedules": "alphabar.backends",
 }
 
@@ -25,3 +29,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'alphabar' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

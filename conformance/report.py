@@ -4,6 +4,7 @@ Steps are counted as the subject counts them. A number that is not finite is the
 """
 
 import math
+import sys
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -47,6 +48,10 @@ class Site(Struct, kw_only=True):
     clear_rows: list[tuple[int, int]] = []  # those that fail by over twice the budget
     signature: list[float] = []  # projections of error over budget; rounding moves each by less than 1
     digest: str = ""  # of what is exact: an exception's type, a list of steps, where the NaNs are
+
+    def __post_init__(self) -> None:
+        # An error can be too many budgets for a float, and JSON has no word for that.
+        self.signature = [x if math.isfinite(x) else sys.float_info.max for x in self.signature]
 
 
 class Finding(Struct, kw_only=True):
@@ -118,18 +123,50 @@ class SubjectReport(Struct, kw_only=True):
     coverage: list[Coverage] = []
     curves: list[Curve] = []
 
+    @property
+    def fails_as_known(self) -> bool:
+        """It fails, and only in ways that the baseline records."""
+        return self.verdict == "fails" and bool(self.findings) and all(each.known for each in self.findings)
+
+
+class Difference(Struct, kw_only=True):
+    """One way in which a run departs from the baseline in use."""
+
+    subject: str
+    kind: Literal["new", "changed", "spread", "fixed", "lost coverage", "does not fit"]
+    message: str
+
 
 class Report(Struct, kw_only=True):
     format: Literal[1]
     subjects: list[SubjectReport]
     alphabar: str = ""
     spec: str = ""
+    baseline: str = ""  # the file in use
+    differences: list[Difference] = []  # any makes the baseline stale
 
     @property
     def exit_status(self) -> int:
-        verdicts = {subject.verdict for subject in self.subjects}
-        return 2 if "error" in verdicts or not verdicts else 1 if "fails" in verdicts else 0
+        if not self.subjects or any(each.verdict == "error" for each in self.subjects):
+            return 2
+        failing = any(each.verdict == "fails" and not each.fails_as_known for each in self.subjects)
+        return 1 if failing or self.differences else 0
 
     @property
     def ok(self) -> bool:
         return self.exit_status == 0
+
+    def __bool__(self) -> bool:
+        """So that `assert alphabar.check(Mine)` cannot pass by mistake."""
+        return self.ok
+
+    def __str__(self) -> str:
+        from .reports import terminal
+
+        return terminal.render(self).plain
+
+    def __repr__(self) -> str:
+        """Short, since pytest cuts it at 240 characters."""
+        from .reports import wording
+
+        return f"<Report: {wording.gist(self)}>"

@@ -1,0 +1,1 @@
+"""Every output, each rendered from a `Report` alone."""

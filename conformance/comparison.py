@@ -1,0 +1,107 @@
+"""Compares a run with a baseline, so that only the recorded faults pass, exactly as they were recorded."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Any
+
+from .baseline import Baseline, KnownSubject, coverage_of, match
+from .report import Difference, Report, Site, SubjectReport
+from .reports.wording import counted, some
+
+# Whether a value can be judged may turn on rounding, so a count may fall this far without being a loss.
+_COVERAGE_KEPT = 0.99
+
+Differences = Iterator[tuple[Any, str]]  # kinds and messages
+
+
+def apply(report: Report, baseline: Baseline, path: str) -> None:
+    """Mark the known findings in `report`, and list how else it departs from `baseline`."""
+    entries, left = match(report, baseline)
+    recorded = some([each.name for each in baseline.subjects], 5) or "no subject"
+    differences = []
+    for subject, entry in zip(report.subjects, entries, strict=True):
+        if subject.verdict == "error":
+            continue
+        misfit: Differences = iter([("does not fit", f"the baseline was written for {recorded}")])
+        found = _compare(subject, entry) if entry else misfit
+        differences += [Difference(subject=subject.name, kind=kind, message=text) for kind, text in found]
+    if all(entries):  # otherwise "does not fit" has said it, or the run is an error
+        message = "the baseline records this subject, but it was not checked"
+        differences += [Difference(subject=each.name, kind="lost coverage", message=message) for each in left]
+    report.baseline, report.differences = path, differences
+
+
+def _compare(subject: SubjectReport, entry: KnownSubject) -> Differences:
+    known = {each.id: each for each in entry.findings}
+    for finding in subject.findings:
+        if (fault := known.pop(finding.id, None)) is None:
+            yield "new", f"{finding.id}: {finding.message}"
+            continue
+        departures = list(_departures(finding.id, _by_key(fault.sites), _by_key(finding.sites)))
+        finding.known, finding.reason = not departures, fault.reason
+        yield from departures
+    for fault in known.values():
+        if not fault.sites or not all(map(_is_borderline, fault.sites)):
+            yield "fixed", f"{fault.id} is no longer found"
+    now = coverage_of(subject)
+    lost = [
+        f"{key} ({now.get(key, 0):,} values, down from {count:,})"
+        for key, count in entry.coverage.items()
+        if now.get(key, 0) / _COVERAGE_KEPT < count
+    ]
+    if lost:
+        yield "lost coverage", some(lost, 3, "; ")
+
+
+def _by_key(sites: list[Site]) -> dict[str, list[Site]]:
+    groups: dict[str, list[Site]] = {}
+    for site in sites:
+        groups.setdefault(site.key, []).append(site)
+    return groups
+
+
+def _departures(name: str, before: dict[str, list[Site]], now: dict[str, list[Site]]) -> Differences:
+    spread = [key for key in now if _exceeds(now[key], before.get(key, []))]
+    fixed = [key for key in before if _exceeds(before[key], now.get(key, []))]
+    rest = [key for key in now if key in before and key not in spread and key not in fixed]
+    changed = [key for key in rest if _unlike(before[key], now[key]) or _unlike(now[key], before[key])]
+    for kind, keys, phrase in (
+        ("spread", spread, "fails where it did not"),
+        ("fixed", fixed, "is partly gone"),
+        ("changed", changed, "fails in another way"),
+    ):
+        if keys:
+            yield kind, f"{name} {phrase}, in {counted(len(keys), 'case')}: {some(keys, 2, '; ')}"
+
+
+def _is_borderline(site: Site) -> bool:
+    """It fails by so little that it may come and go between platforms."""
+    return bool(site.rows) and not site.clear_rows
+
+
+def _exceeds(sites: list[Site], others: list[Site]) -> bool:
+    """Whether `sites` clearly fail somewhere that `others` do not fail at all."""
+    if not others:
+        return not all(map(_is_borderline, sites))
+    merged: list[list[int]] = []
+    for first, last in sorted(run for site in others for run in site.rows):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1][1] = max(merged[-1][1], last)
+        else:
+            merged.append([first, last])
+    for first, last in (run for site in sites for run in site.clear_rows):
+        place = bisect_right(merged, first, key=lambda run: run[0])
+        if not place or last > merged[place - 1][1]:
+            return True
+    return False
+
+
+def _unlike(sites: list[Site], others: list[Site]) -> bool:
+    """Whether one of `sites` has errors that none of `others` has."""
+    return not all(any(_alike(site, other) for other in others) for site in sites)
+
+
+def _alike(one: Site, other: Site) -> bool:
+    if one.digest != other.digest or len(one.signature) != len(other.signature):
+        return False
+    return all(abs(a - b) <= 1 for a, b in zip(one.signature, other.signature, strict=True))

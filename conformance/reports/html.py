@@ -1,0 +1,35 @@
+"""The report as one page that needs no script and no network."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..report import Report
+from . import plots, wording
+from .matrix import matrix
+
+_ENVIRONMENT = Environment(
+    loader=PackageLoader("alphabar.conformance"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(report: Report) -> str:
+    subjects = report.subjects
+    tables, drawn = list(map(matrix, subjects)), list(map(plots.plots, subjects))
+    rows = dict.fromkeys(key for table in tables for key in table.rows)
+    tested = {key for table in tables for key, total in table.totals.items() if total.status != "not tested"}
+    context: dict[str, Any] = {
+        "report": report,
+        "tables": tables,
+        "rows": sorted(rows, key=lambda key: key not in tested),
+        "plots": drawn,
+        "plotted": list(dict.fromkeys(op for each in drawn for op in each)),
+        "dtypes": list(dict.fromkeys(curve.dtype for subject in subjects for curve in subject.curves)),
+        "layout": plots,
+        "wording": wording,
+    }
+    return wording.printable(_ENVIRONMENT.get_template("report.html.jinja").render(context))
