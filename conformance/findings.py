@@ -29,6 +29,9 @@ _CORE = (
 def _root(exam: Exam, symptom: Symptom) -> Symptom:
     if symptom.root is not None:
         return _root(exam, symptom.root)
+    if symptom.kind == "exception" and symptom.diagnosis is None:  # wrong numbers can make later code raise
+        named = (each for each in exam.symptoms_of(symptom.op) if each.diagnosis and each.worst)
+        return next((_root(exam, each) for each in named), symptom)
     if symptom.kind != "value":
         return symptom
     overriding = [
@@ -64,7 +67,8 @@ def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
     roots = [(exam, symptom) for exam, symptom in members if _root(exam, symptom) is symptom]
     shown = [pair for pair in roots if pair[1].merit[:1] != (False,)] or roots
     exam, example = _best([pair for pair in shown if pair[1].op == shown[0][1].op])
-    others = {symptom.op: None for _, symptom in members if symptom.op != example.op}
+    others = dict.fromkeys((symptom.op, symptom.kind) for _, symptom in members)
+    del others[example.op, example.kind]
     requirement, equation = requirement_of(example.op)
     dtypes = {symptom.dtype for _, symptom in members}
     return Finding(
@@ -80,7 +84,10 @@ def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
         dtypes=[dtype for dtype in DTYPES if dtype in dtypes],
         bad_values=sum(symptom.bad_values for _, symptom in members),
         worst=example.worst,
-        consequences=[_best([pair for pair in members if pair[1].op == op])[1].message for op in others],
+        consequences=[
+            _best([pair for pair in members if (pair[1].op, pair[1].kind) == key])[1].message
+            for key in others
+        ],
         reproduction=example.reproduce(),
         sites=[symptom.site for _, symptom in members],
     )

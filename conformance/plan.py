@@ -123,6 +123,15 @@ def sweeps(
     if strided:
         landings["every-stride"] = np.maximum(order - np.maximum(stride.astype(int), 1), 0)
     cases = []
+    if (
+        strided
+        and any(etas)
+        and name == "ddim_step"
+        and defined(op, schedule, order.max(keepdims=True), prediction).all()
+    ):
+        # From almost pure noise DDIM's radicand all but vanishes, and rounding takes only some of them below zero.
+        s = np.unique(np.linspace(0, len(schedule) - 1, 32).astype(int))
+        cases.append(make_case(name, schedule, "from-the-top", np.full(len(s), len(schedule)), s, eta=1.0))
     for turn, eta in enumerate(etas or [None] * len(landings)):
         label, s = list(landings.items())[turn % len(landings)]
         t, s = (s, order) if name == "ddim_inversion_step" else (order, s)

@@ -189,7 +189,8 @@ def _for_statistics(case: Case) -> Case:
     inputs["noise"][:, NOISE_COLUMN] = 1
     if "fraction" in inputs:
         inputs["fraction"] = np.repeat(inputs["fraction"][:, -1:], case.columns, axis=1)
-    return replace(case, inputs=inputs, answers={})
+    # Rounding in the two large columns would pass for noise.
+    return replace(case, inputs=inputs, answers={}, quiet_columns=slice(max(case.columns - 2, 4)))
 
 
 def _estimated(case: Case, dtype: str, values: Array) -> Trial:

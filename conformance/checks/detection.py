@@ -23,14 +23,9 @@ def _groups(exam: Exam, op: str, keys: tuple[str, ...]) -> list[Options]:
     """Choices that must be searched together, since each alone would not improve the fit."""
     variances = LEARNED if exam.names(op, "fraction") else ("beta_tilde", "beta")
     groups: list[Options] = [
-        {
-            "sampler": CHOICES["sampler"],
-            "variance": variances,
-            "units": CHOICES["units"],
-            "elbo_clip": (None, 1.0),
-        },
+        {"sampler": CHOICES["sampler"], "variance": variances, "units": CHOICES["units"]}
+        | {"clip": (None, 1.0), "clipped_epsilon": CHOICES["clipped_epsilon"], "elbo_clip": (None, 1.0)},
         {"weighting": CHOICES["weighting"], "snr_gamma": (5.0, 1.0, 2.0, 3.0, 4.0, 10.0, 20.0)},
-        {"clip": (None, 1.0), "clipped_epsilon": CHOICES["clipped_epsilon"]},
         {"decoder_variance": CHOICES["decoder_variance"], "cdf": CHOICES["cdf"], "bin_floor": (None, 1e-12)},
         {"final_alpha_bar": CHOICES["final_alpha_bar"], "final_clip": (None, 1.0)},
         {"first_variance": CHOICES["first_variance"]},
@@ -74,6 +69,7 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
     free = tuple(key for key in op.conventions if key not in fixed and key not in NEVER_DETECTED)
     finest = [trial for trial in trials if trial.dtype == trials[0].dtype]
     probes = [_probe(trial) for trial in finest[:1]]
+    probes += [_probe(trial) for trial in finest[1:] if trial.case.eta == 0 != finest[0].case.eta][:1]
     if op.name == "vlb_term":
         probes += [trial for trial in finest if (trial.case.t == 1).all()][:1]
     conventions = _descend(exam, probes, conventions, free)
@@ -130,10 +126,7 @@ def _clips(
         return
     if "clip" not in free and (conventions["clip"] != "dynamic" or "dynamic_max" not in free):
         return
-    for choice in (
-        CHOICES["clipped_epsilon"] if "clipped_epsilon" in free else [conventions["clipped_epsilon"]]
-    ):
-        base = {"clipped_epsilon": choice}
+    for base in _combinations({key: CHOICES[key] for key in ("sampler", "clipped_epsilon") if key in free}):
         raw, used, doubt = np.hstack([_x0_in_use(probe, conventions | base) for probe in probes])
         bounds = [_shortest(used, doubt, side * (raw - used) > 4 * doubt) for side in (-1, 1)]
         if "clip" in free and bounds[0] is not None and bounds[1] is not None and bounds[0] < bounds[1]:

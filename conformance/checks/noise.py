@@ -67,7 +67,7 @@ def check_draws(exam: Exam, case: Case) -> None:
 
 def scale_trial(exam: Exam, case: Case) -> Trial | None:
     """Many draws at a few steps, to see a small error in σ where draws cannot be replaced."""
-    case = replace(_silent(case, noisy_rows(case)), id=f"{case.id}-noise-scale", quiet_columns=slice(None))
+    case = replace(_silent(case, noisy_rows(case)), id=f"{case.id}-noise-scale")
     # Only the finest dtype can show it, and several calls keep each message small.
     trials = [calls.run(exam, case, exam.dtypes[0], 2 * exam.driver.volume)[1] for _ in range(10)]
     whole = [trial for trial in trials if trial is not None and len(trial.case) == len(case)]

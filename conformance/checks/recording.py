@@ -1,6 +1,7 @@
 """A model that records its inputs and chooses its outputs, which turns a whole loop into single steps."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -108,6 +109,7 @@ class Recording:
         """(steps, ROWS, elements) as (steps, targets, all that share the target)."""
         return values.reshape(len(values), -1, len(_TARGETS)).swapaxes(1, 2)
 
+    @cached_property
     def residuals(self) -> Array:
         """Each step's noise, (steps, ROWS, elements). Among elements that share a target, the mean is affine in x_t."""
         x = self._grouped(np.array(self.states))
@@ -128,11 +130,9 @@ class Recording:
             return np.insert(halves.mean(-1), NOISE_COLUMN, at_noise, axis=1)
 
         freedom = x[0].size - 2 * len(_TARGETS)
-        std = np.sqrt((self.residuals() ** 2).sum((1, 2)) / freedom)
+        std = np.sqrt((self.residuals**2).sum((1, 2)) / freedom)
         inputs = {"x_t": columns(x[:-1], 0), "output": columns(outputs, 0), "noise": columns(0 * outputs, 1)}
         errors = np.repeat(std[:, None] / np.sqrt(self.copies / 2), inputs["noise"].shape[1], axis=1)
         errors[:, NOISE_COLUMN] = error_of_std(std, freedom)
-        case = self._case(
-            levels, inputs, 1, shape=errors.shape[1:], copies=self.copies, quiet_columns=slice(None)
-        )
+        case = self._case(levels, inputs, 1, shape=errors.shape[1:], copies=self.copies)
         return Trial(case, self.dtype, ("value",), columns(x[1:], std), np.nan_to_num(errors, posinf=0))

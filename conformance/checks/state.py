@@ -90,13 +90,9 @@ def _record(exam: Exam, case: Case, first: Judgement, disturbances: list[tuple[C
         symptom.reproduce = partial(reproduction.of_value, exam, judgement, row, column, None, earlier)
         symptom.merit = (case.op.is_step,)
     exam.record(symptom)
-    if earlier[0][1] == exam.dtypes[0] or any(
-        _moved(first, x) is not None for x in _same_dtype(exam, case, disturbances)
-    ):
-        for other in exam.symptoms_of(name, "sample", "bayes"):
+    # In the other checks each dtype has its own instance, so only calls in that dtype can have spoilt them.
+    finest = [each for each in disturbances if each[1] == exam.dtypes[0]]
+    everywhere = _moved(first, _after(exam, finest, [case])[0]) is not None
+    for other in exam.symptoms_of(name, "sample", "bayes"):
+        if everywhere or (other.diagnosis is None and other.dtype not in ("", exam.dtypes[0])):
             other.root = symptom
-
-
-def _same_dtype(exam: Exam, case: Case, disturbances: list[tuple[Case, str]]) -> list[Trial | None]:
-    """Each dtype has its own instance in the other checks, so only a change within one can have spoilt them."""
-    return _after(exam, [each for each in disturbances if each[1] == exam.dtypes[0]], [case])

@@ -8,7 +8,7 @@ import numpy as np
 from .. import vectors
 from ..conventions import DEFAULTS
 from ..diagnosis import reproduction
-from ..diagnosis.causes import Cause
+from ..diagnosis.naming import Cause
 from ..dtypes import Array
 from ..errors import CannotRun
 from ..inputs import make_case

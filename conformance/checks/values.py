@@ -145,10 +145,6 @@ def _blame_layout(exam: Exam, op: Op) -> None:
     """A method that breaks on a batch, but is right on the same steps in another layout, has its axes wrong."""
     symptoms = exam.symptoms_of(op.name)
     breaks = [symptom for symptom in symptoms if symptom.kind in ("exception", "malformed")]
-    if shifted := next((symptom for symptom in symptoms if symptom.diagnosis == "shifted-table"), None):
-        for symptom in breaks:
-            symptom.root = shifted
-        return
     right = [j.trial.case for j in exam.judgements[op.name] if j.trial.case.exact_batch and j.passes]
     at_ranks = [symptom for symptom in breaks if "/rank-" in symptom.case]
     fails_at_a_step = any(symptom.case.endswith(("/one-row", "/all-first")) for symptom in breaks)

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from ..diagnosis import reproduction
-from ..diagnosis.causes import Cause, causes_of
+from ..diagnosis.causes import causes_of
+from ..diagnosis.naming import Cause
 from ..dtypes import ROUNDOFF, Array
 from ..judge import Judgement, Trial
 from ..report import Curve, Site, Worst, value
@@ -30,8 +31,8 @@ def conclude(exam: Exam, trials: list[Trial]) -> None:
 def record(exam: Exam, judgement: Judgement, rows: Array, cause: Cause, op: str = "") -> Symptom:
     trial, case = judgement.trial, judgement.trial.case
     ratio = judgement.ratio[rows]
-    index, column = np.unravel_index(ratio.argmax(), ratio.shape)
-    row = int(rows[index])
+    index = (ratio.max(1) > 8).argmax() if cause.first_row else ratio.max(1).argmax()
+    row, column = int(rows[index]), ratio[index].argmax()
     worst = float(ratio.max())
     # The example to show: clear, in an everyday dtype, and on a schedule that people use.
     everyday = case.schedule is exam.own_schedule or case.schedule.name == (
@@ -52,7 +53,7 @@ def record(exam: Exam, judgement: Judgement, rows: Array, cause: Cause, op: str 
             "" if case.op.name in ("betas", "alpha_bars") else trial.dtype,
             cause.diagnosis,
             cause.sentence(judgement, row),
-            cause.kind,
+            "value",
             int((ratio > 1).sum()),
             worst_case(exam, judgement, row, int(column)),
             _site(judgement, rows),

@@ -16,11 +16,27 @@ def of_whole_method(
     exam: Exam, judgements: list[Judgement], failing: list[Judgement]
 ) -> tuple[str | None, str] | None:
     """A diagnosis and its reason, if one covers every failure."""
+    if _root_of_logarithm(judgements):
+        return "log-variance-misused", "noise is scaled by the root of a log-variance"
     if _right_alone(exam, failing):
         return "wrong-broadcast", "the same row is right in a batch of its own"
     if other := _other_conventions(exam, judgements, failing):
         return None, other
     return None
+
+
+def _root_of_logarithm(judgements: list[Judgement]) -> bool:
+    """That is NaN wherever noise is added and the variance is below 1, and nowhere else."""
+    noisy = [
+        j
+        for j in judgements
+        if j.trial.case.op.is_step and "noise" in j.trial.case.inputs and j.trial.case.eta != 0
+    ]
+    if not noisy:
+        return False
+    adds = np.concatenate([j.trial.case.s > 0 for j in noisy])
+    spoilt = np.concatenate([np.isnan(j.trial.got).all(1) for j in noisy])
+    return bool(adds.any() and not adds.all() and spoilt[adds].mean() > 0.9 and not spoilt[~adds].any())
 
 
 def _right_alone(exam: Exam, failing: list[Judgement]) -> bool:

@@ -103,8 +103,13 @@ _GUARDS = tuple(digit * 10.0**power for digit in (1, 5, 2, 3) for power in range
 _GUARDED = (("quotient",), ("root", "std"), ("quotient", "root", "std"), ("variance", "variance_used"))
 _VARIANCES = ("variance", "variance_used")
 _NAMES = {"epsilon": "ε", "x0": "x_0", "v": "v"}
-SQUARE_ROOT_OF_LOG = Mutation(
-    "noise is scaled by the root of a log-variance", ("std",), _noisy(lambda v: np.sqrt(np.log(v)))
+
+# Common slips that have no id. Each has the numbers of some far-fetched mutation below, so they are tried first.
+WITHOUT_ID = (
+    Mutation("σ² is left out of the direction √(1 − ᾱ_s − σ²)", ("direction",), lambda p: 0 * p.value),
+    Mutation(
+        "the learned fraction f is used as 1 − f", ("mix",), _terms(lambda f, a, b: a ** (1 - f) * b**f)
+    ),
 )
 
 FAULTS = {
@@ -135,7 +140,10 @@ FAULTS = {
             "missing-noise",
             "A stochastic step adds no noise.",
             "Add σ z in every step that does not land on clean data.",
-            (Mutation("no noise is added", ("std", "variance"), lambda p: 0 * p.value),),
+            (
+                Mutation("no noise is added", ("std",), lambda p: 0 * p.value),
+                Mutation("η is ignored", ("eta",), lambda p: 0 * p.value, whole=True),
+            ),
         ),
         Fault(
             "variance-for-std",
@@ -215,6 +223,7 @@ FAULTS = {
                     )
                     for key, name in _NAMES.items()
                 ),
+                Mutation("the model's output is used as it is", ("prediction",), lambda p: p.operands[0]),
                 *(
                     Mutation(f"a conversion between ε, x_0 and v {text}", ("conversion",), _terms(combine))
                     for text, combine in (

@@ -14,6 +14,8 @@ from .mutations import outcomes
 # A guess explains a case if it fits this share of the rows: code differs in what it does at a table's ends.
 MOST = 0.7
 _SMALL_COLUMNS = 4
+# A faulty formula rounds in its own way, so a guess may miss by this share of what it changes.
+_SHARE = 0.004
 
 
 def spread(rows: Array, count: int) -> Array:
@@ -28,20 +30,23 @@ class Evidence:
     conventions: Conventions
     got: Array
     allowed: Array
-    share: float  # of a guess's own departure from the right value, by which it may miss
+    rounding: float
     right: Array
     wrong: Array
 
-    def misfit(self, guesses: Array) -> Array:
+    def misfit(self, guesses: Array, leeway: float = 1.0) -> Array:
         """For each guess and row, the miss over what is tolerated. Up to 1 fits."""
-        tolerated = self.allowed + self.share * abs(guesses - self.right)
+        tolerated = self.allowed + (leeway * _SHARE + self.rounding) * abs(guesses - self.right)
         misses = np.nan_to_num(abs(guesses - self.got) / tolerated, nan=np.inf, posinf=np.inf)
         return np.asarray(np.where(~np.isfinite(guesses) & ~np.isfinite(self.got), 0, misses).max(-1))
 
 
 def evidence(judgement: Judgement, rows: Array, change: Conventions | None = None) -> Evidence:
     """Some failing rows, and some that pass. Small inputs are preferred, since no clipping reaches them."""
-    passing = np.flatnonzero((judgement.ratio <= 1).all(1) & judgement.judged.any(1))
+    alike = (judgement.trial.case.t > 1) | (
+        judgement.trial.case.op.name != "vlb_term"
+    )  # L_0 is another formula
+    passing = np.flatnonzero((judgement.ratio <= 1).all(1) & judgement.judged.any(1) & alike)
     worst = rows[np.argsort(-judgement.ratio[rows].max(1))]
     # The mildest failures are the least telling, so the worse half serves where there are many.
     failing = spread(worst[: max(len(worst) // 2, 8)], 8)
@@ -50,11 +55,10 @@ def evidence(judgement: Judgement, rows: Array, change: Conventions | None = Non
     conventions = judgement.conventions | (change or {})
 
     def view(case: Case, columns: slice, conventions: Conventions) -> Evidence:
-        right = outcomes(case, conventions, FORMS[0])
-        assert right is not None
-        share = 0.01 + 8 * ROUNDOFF[trial.dtype]
+        right = outcomes(case, conventions, FORMS[0])[0]
+        rounding = 8 * ROUNDOFF[trial.dtype]
         found = Evidence(
-            case, conventions, trial.got[:, columns], allowed[:, columns], share, right[0, 0], chosen
+            case, conventions, trial.got[:, columns], allowed[:, columns], rounding, right[0, 0], chosen
         )
         found.wrong = (found.misfit(found.right) > 1) & (np.arange(len(chosen)) < len(failing))
         return found

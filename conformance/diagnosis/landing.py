@@ -16,7 +16,9 @@ def _levels(found: Evidence) -> tuple[Array, Array]:
     every = np.broadcast_to(np.arange(len(case.schedule) + 1)[:, None], (len(case.schedule) + 1, len(case)))
     tried = replace(case, t=every) if case.op.name == "ddim_inversion_step" else replace(case, s=every)
     guesses = tried.evaluate(tried.tables(Tables, found.conventions, FORMS[0]))["value"]
-    misfit = np.where(np.isfinite(guesses).all(-1), found.misfit(guesses), np.inf)
+    # Landing above the start is an index that wrapped round, which is a fault of the table's padding.
+    possible = (every <= case.t) | (case.op.name == "ddim_inversion_step")
+    misfit = np.where(possible & np.isfinite(guesses).all(-1), found.misfit(guesses), np.inf)
     return misfit.argmin(0), misfit.min(0) <= 1
 
 

@@ -36,6 +36,7 @@ class Mutation:
     change: Callable[[Place], Array] = lambda place: place.value
     conventions: Conventions = field(default_factory=dict)
     sizes: tuple[float, ...] = (0.0,)  # tried side by side; the one that fits fills {size} in the text
+    whole: bool = False  # it is this fault only if it is at all of its sites
     if_everywhere: str = ""  # a hint to add when the fault is at all of its sites
 
 
@@ -59,6 +60,10 @@ class _Faulty(Tables):
     mutation: Mutation | None = None
     masks: Array | None = None
     seen: list[str]
+    clamps = False
+
+    def root(self, x: Any) -> Any:
+        return super().root(np.maximum(x, 0) if self.clamps else x)
 
     def at(self, site: str, value: Any, *operands: Any) -> Any:
         if self.mutation is None or site not in self.mutation.sites:
@@ -94,16 +99,17 @@ def _side_by_side(outputs: dict[str, Array], rows: int) -> Array:
 
 
 def outcomes(
-    case: Case, conventions: Conventions, form: Form, mutation: Mutation | None = None
-) -> Array | None:
-    """The answers, as (sizes, sets of places, rows, columns). None if the formula has no such site."""
+    case: Case, conventions: Conventions, form: Form, mutation: Mutation | None = None, clamps: bool = True
+) -> tuple[Array, Array]:
+    """The answers, as (sizes, sets of places, rows, columns), and those sets. A formula may have no such place.
+
+    `clamps` is for code that keeps radicands from going below zero.
+    """
     k = case.tables(_Faulty, conventions | (mutation.conventions if mutation else {}), form)
     assert isinstance(k, _Faulty)
-    k.mutation, k.seen = mutation, []
+    k.mutation, k.seen, k.clamps = mutation, [], clamps
     outputs = case.evaluate(k)
-    if mutation is not None and mutation.sites:
-        if not k.seen:
-            return None
-        k.masks, k.seen = _masks(tuple(k.seen)), []
-        outputs = case.evaluate(k)
-    return _side_by_side(outputs, len(case))
+    if mutation is None or not mutation.sites or not k.seen:
+        return _side_by_side(outputs, len(case)), np.ones((1, 0 if mutation and mutation.sites else 1), bool)
+    k.masks, k.seen = _masks(tuple(k.seen))[: 1 if mutation.whole else None], []
+    return _side_by_side(case.evaluate(k), len(case)), k.masks

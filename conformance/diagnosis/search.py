@@ -12,19 +12,23 @@ from .fitting import MOST, Evidence
 from .mutations import Mutation, outcomes
 
 # Below this multiple of the budget, too many mutations fit for any to be named.
-CLEAR = 4
+_CLEAR = 4
 # From this one on, a fit is so close that the fault may be one that acts at some steps only.
 _UNMISTAKABLE = 40
+# A score is the share of the failing rows that fit, plus these tie-breaks.
+_EXACT, _SPARES_THE_REST, _SIMPLE = 0.2, 0.1, 0.01
+_PERFECT = 1 + _EXACT + _SPARES_THE_REST + _SIMPLE - 1e-9
 
 
 @dataclass
 class Match:
-    fault: str
+    fault: str | None
     mutation: Mutation
     form: Form
     size: float
     everywhere: bool
-    score: float  # 1 for the failing rows that it fits, and 0.1 for the passing ones
+    score: float
+    exact: bool  # it fits every failing row to within rounding
 
     @property
     def text(self) -> str:
@@ -32,40 +36,51 @@ class Match:
         return self.mutation.text.format(size=self.size) + hint
 
 
-def match(fault: str, mutation: Mutation, found: Evidence, forms: Iterable[Form] = FORMS) -> Match | None:
+def match(
+    fault: str | None, mutation: Mutation, found: Evidence, forms: Iterable[Form] = FORMS
+) -> Match | None:
     """The best fit of one mutation, in any form and at any set of places."""
     if not found.wrong.any():
         return None
-    best, severity = None, float(np.median(found.misfit(found.right)[found.wrong]))
-    others = ~found.wrong & (found.misfit(found.right) <= 1)
-    for form in forms if found.case.op.is_step or "x_t" in found.case.inputs else FORMS[:2]:
-        guesses = outcomes(found.case, found.conventions, form, mutation)
-        if guesses is None:
+    best, misfit = None, found.misfit(found.right)
+    others = ~found.wrong & (misfit <= 1)
+    # A constant of free size can fit any one row, so it must also leave the passing rows alone.
+    may_be_partial = np.median(misfit[found.wrong]) > _UNMISTAKABLE and len(mutation.sizes) == 1
+    for form in forms if "x_t" in found.case.inputs else FORMS[:2]:
+        guesses, masks = outcomes(
+            found.case, found.conventions, form, mutation, bool(np.isfinite(found.got).all())
+        )
+        if not masks.size:
             continue
         fits = found.misfit(guesses) <= 1
         explained = fits[..., found.wrong].mean(-1)
+        if explained.max() < MOST:
+            continue
+        exact = (found.misfit(guesses, 0.05) <= 1)[..., found.wrong].mean(-1)
         spared = fits[..., others].mean(-1) if others.any() else np.ones_like(explained)
-        # A constant of free size can fit any one row, so it must also leave the passing rows alone.
-        partial = severity > _UNMISTAKABLE and len(mutation.sizes) == 1
-        scores = np.where((explained >= MOST) & ((spared >= MOST) | partial), explained + 0.1 * spared, 0)
+        # Two faults can add up to a third, so one place, or all of them, is likelier than several.
+        simple = masks.all(1) | (masks.sum(1) == 1)
+        scores = explained + _EXACT * exact + _SPARES_THE_REST * spared + _SIMPLE * simple
+        scores *= (explained >= MOST) & ((spared >= MOST) | may_be_partial)
         size, places = np.unravel_index(scores.argmax(), scores.shape)
         if scores.max() > (best.score if best else 0):
-            best = Match(fault, mutation, form, mutation.sizes[size], places == 0, float(scores.max()))
-            if best.score >= 1.1:
+            whole, close = bool(places == 0), bool(exact[size, places] == 1)
+            best = Match(fault, mutation, form, mutation.sizes[size], whole, float(scores.max()), close)
+            if best.score >= _PERFECT:
                 break
     return best
 
 
-def best_match(candidates: Iterable[tuple[str, Mutation]], found: Evidence) -> Match | None:
+def best_match(candidates: Iterable[tuple[str | None, Mutation]], found: Evidence) -> Match | None:
     best = None
     for fault, mutation in candidates:
         each = match(fault, mutation, found)
         if each is not None and (best is None or each.score > best.score):
             best = each
-            if best.score >= 1.1:
+            if best.score >= _PERFECT:
                 break
     return best
 
 
 def is_clear(judgement: Judgement, rows: Array) -> bool:
-    return bool(judgement.ratio[rows].max() > CLEAR)
+    return bool(judgement.ratio[rows].max() > _CLEAR)

@@ -16,7 +16,7 @@ def comparison(got: float, want: float) -> str:
     return f"{text} ({100 * abs(got / want - 1):.3g}% too {'large' if got / want > 1 else 'small'})"
 
 
-def what_is_off(judgement: Judgement, row: int) -> str:
+def what_is_off(judgement: Judgement, row: int, cause_known: bool) -> str:
     trial, case = judgement.trial, judgement.trial.case
     column = int(judgement.ratio[row].argmax())
     name = trial.output_at(column)
@@ -32,11 +32,15 @@ def what_is_off(judgement: Judgement, row: int) -> str:
     inputs = np.array([case.inputs[name][row, columns] for name in names]).T / allowed[:, None]
     sizes = np.maximum(abs(inputs).max(0), 1e-300)
     answers = np.array([trial.got[row, columns], judgement.want[row, columns]]).T / allowed[:, None]
-    got, want = (np.linalg.lstsq(inputs / sizes, answers)[0] / sizes[:, None]).T
+    solved = np.linalg.lstsq(inputs / sizes, answers)[0]
+    got, want = (np.where(abs(solved) < 1e-4, 0, solved) / sizes[:, None]).T
     off = abs(got - want) * sizes > 1
+    unexplained = abs(inputs @ got - answers[:, 0]).max() > 4
+    if cause_known and (unexplained or not off.any()):
+        return plain
     if not off.any():
-        return f"small inputs get the right weights, but for larger ones {plain}; is something else clipped than x̂_0?"
-    if abs(inputs @ got - answers[:, 0]).max() > 4:
+        return f"small inputs get the right weights, but for larger ones {plain}"
+    if unexplained:
         return f"the result is not a weighted sum of the inputs: {plain}"
     return ", and ".join(
         f"the weight of {_NAMES[names[i]]} {comparison(got[i], want[i])}" for i in np.flatnonzero(off)
@@ -52,5 +56,5 @@ def only_noise_is_off(judgement: Judgement, rows: Array) -> bool:
     if failing[noise == 0].any():
         return False
     scale = np.where(failing, (judgement.trial.got - judgement.want)[rows] / noise, np.nan)
-    even = np.nanmax(scale, 1) - np.nanmin(scale, 1) <= np.nanmax(abs(scale), 1) / 2
+    even = np.nanmax(scale, 1) - np.nanmin(scale, 1) <= np.nanmax(abs(scale), 1) / 20
     return bool((failing[:, NOISE_COLUMN] | (even & (failing.sum(1) > 2))).all())

@@ -45,6 +45,8 @@ def _certified(values: Number) -> Array:
     radius = np.array([float(total.rad()) for total in balls(values.sum(-1))])
     if (radius > 1e-24 * (1 + abs(want).sum(-1))).any():
         raise ArithmeticError("the oracle's working precision is too low for this schedule")
+    for index in zip(*np.nonzero((want != 0) & (abs(want) < 1e-24)), strict=True):
+        want[index] *= not values[index].contains(0)  # the root of a radicand that is exactly zero
     return want + 0.0
 
 

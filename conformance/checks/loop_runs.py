@@ -1,0 +1,101 @@
+"""Runs `sample` once under a recording model, with its draws replaced or left as they are."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..cases import NOISE_COLUMN, SHAPE
+from ..dtypes import ROUNDOFF
+from ..oracle.tables import Schedule
+from ..subjects.messages import Calls, Injection, Reply
+from . import timesteps
+from .exam import Exam, Symptom
+from .recording import NOISE, ROWS, START, Recording
+
+NOISE_ARGUMENTS = {"start_noise", "step_noise"}
+
+
+class Setting(NamedTuple):
+    schedule: Schedule
+    steps: int
+    eta: float | None
+
+
+def takes_noise(exam: Exam) -> bool:
+    return set(exam.part.methods["sample"]) >= NOISE_ARGUMENTS
+
+
+def _run(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[Recording, Reply]:
+    schedule, count, eta = setting
+    # Short stochastic runs get the most elements, since they are the ones that can show a small error in σ.
+    volume = exam.driver.volume // (1 if count <= 12 and eta in (None, 1) else 8)
+    width = max(min(volume // count, 2**17) // 24, 24)
+    shape = (ROWS, *exam.shape(SHAPE if replaced else (2, width, 6)))
+    words = [f"{count}-steps", "" if eta is None else f"eta-{eta:g}", "" if replaced else "own-noise"]
+    name = f"sample/{schedule.name}/{'-'.join(filter(None, words))}"
+    prediction, copies = exam.conventions("sample")["prediction"], 1 if replaced else 4 * width
+    recording = Recording(
+        name, schedule, count, eta, prediction, exam.part.first_step, shape, copies, dtype=dtype
+    )
+    offered: dict[str, Any] = {"shape": shape, "steps": count, "eta": eta}
+    if replaced and takes_noise(exam):
+        offered["start_noise"] = START.reshape(shape)
+        offered["step_noise"] = np.tile(NOISE, (count, 1)).reshape(count, *shape)
+    injections = [Injection(NOISE, START)] if replaced and not takes_noise(exam) else None
+    arguments = {key: value for key, value in offered.items() if exam.names("sample", key)}
+    (reply,) = exam.driver.call(Calls("sample", dtype, [arguments], injections), recording)
+    if reply.outcome != "ok":
+        return recording, reply
+    if getattr(reply.result, "shape", None) != shape:
+        found = f"has shape {reply.result.shape}" if isinstance(reply.result, np.ndarray) else "is no array"
+        return recording, Reply("malformed", message=f"the result {found}, where {shape} was asked for")
+    recording.states.append(reply.result.astype(np.float64).reshape(ROWS, -1))
+    # A loop chooses its own dtype. One that it does not declare is held to float32.
+    seen = max(recording.seen_dtypes, key=ROUNDOFF.__getitem__, default=dtype)
+    recording.dtype = seen if seen in exam.dtypes else "float32"
+    return recording, reply
+
+
+def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
+    """The sign with which the steps take replaced noise, or None if their draws cannot be replaced."""
+    if not exam.driver.intercepts:
+        return None
+    first, reply = _run(exam, setting, dtype, True)
+    if reply.outcome in ("crash", "hang"):
+        exam.broke("sample", first.name, dtype, reply, f"with N = {first.count}")
+    if reply.outcome != "ok" or not first.labels or first.start_scale() is None:
+        return None
+    whole_draws, rest = np.divmod(reply.draws, START.size)
+    if rest.any() or whole_draws.sum() > len(first.labels) + 1:
+        return None
+    if not np.array_equal(first.states, _run(exam, setting, dtype, True)[0].states, equal_nan=True):
+        return None
+    added = first.states[1][0, NOISE_COLUMN]
+    if whole_draws.sum() == 1 and added:  # its steps have noise from somewhere else
+        return None
+    return -1.0 if added * NOISE[0, NOISE_COLUMN] < 0 else 1.0
+
+
+def attempt(exam: Exam, setting: Setting, dtype: str, sign: float | None) -> Recording | None:
+    """A run that went through, or None, with the reason on record."""
+    schedule, count, _ = setting
+    if "sample" in exam.abandoned or not exam.select(schedule, dtype):
+        exam.skip("sample", dtype, "abandoned after a crash, or the subject could not be built")
+        return None
+    recording, reply = _run(exam, setting, dtype, sign is not None)
+    recording.sign = sign or 1.0
+    if recording.complaint:
+        exam.record(Symptom("sample", recording.name, dtype, *recording.complaint, "model"))
+    elif reply.outcome == "unsupported":
+        exam.skip("sample", dtype, reply.message)
+    elif reply.outcome == "refused" and (
+        schedule.ends_in_noise or timesteps.may_refuse(exam, len(schedule), count)
+    ):
+        exam.skip("sample", dtype, "N refused with a clear error")
+    elif reply.outcome != "ok":
+        exam.broke("sample", recording.name, dtype, reply, f"with N = {count} of T = {len(schedule)}")
+    elif not recording.labels:
+        exam.record(Symptom("sample", recording.name, dtype, None, "sample never calls the model", "model"))
+    else:
+        return recording
+    return None
