@@ -50,13 +50,14 @@ def exits(command: Callable[P, int]) -> Callable[P, None]:
         except Exception:
             say(f"{traceback.format_exc()}error: this is a fault in alphabar itself", sys.stderr)
             status = 2
+        _send("", sys.stdout)  # a flush that fails at exit would change the status
         sys.exit(status)
 
     return guarded
 
 
 def say(text: "str | Text", stream: TextIO | None = None) -> None:
-    """Print, in colour on a terminal. A reader that has left, as `head` does, changes no exit status."""
+    """Print, in colour on a terminal."""
     stream = stream or sys.stdout
     if not isinstance(text, str):
         from rich.console import Console
@@ -65,8 +66,14 @@ def say(text: "str | Text", stream: TextIO | None = None) -> None:
         with console.capture() as captured:
             console.print(text, end="")
         text = captured.get()
+    _send(f"{text}\n", stream)
+
+
+def _send(text: str, stream: TextIO) -> None:
+    """A reader that has left, as `head` does, is no error."""
     try:
-        print(text, file=stream, flush=True)
+        stream.write(text)
+        stream.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from .errors import CannotRun
 from .files import read_json
-from .report import Report, Site, SubjectReport
+from .report import Coverage, Report, Site, SubjectReport
 
 
 class KnownFault(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -40,13 +41,15 @@ def read(path: Path) -> Baseline:
     return read_json(path, Baseline, "a baseline")
 
 
-def coverage_of(subject: SubjectReport) -> dict[str, int]:
-    counts: dict[str, int] = {}
+def key_of(row: Coverage) -> str:
+    return " | ".join(filter(None, (row.configuration, row.op, row.dtype)))
+
+
+def _coverage(subject: SubjectReport) -> dict[str, int]:
+    counts: Counter[str] = Counter()
     for row in subject.coverage:
-        if row.checked:
-            key = " | ".join(filter(None, (row.configuration, row.op, row.dtype)))
-            counts[key] = counts.get(key, 0) + row.checked
-    return dict(sorted(counts.items()))
+        counts[key_of(row)] += row.checked
+    return {key: count for key, count in sorted(counts.items()) if count}
 
 
 def portable(name: str) -> str:
@@ -102,6 +105,6 @@ def record(report: Report, previous: Baseline | None = None) -> Baseline:
             for each in sorted(subject.findings, key=lambda finding: finding.id)
         ]
         subjects.append(
-            KnownSubject(name=portable(subject.name), findings=findings, coverage=coverage_of(subject))
+            KnownSubject(name=portable(subject.name), findings=findings, coverage=_coverage(subject))
         )
     return Baseline(format=1, subjects=subjects)

@@ -1,17 +1,17 @@
 """Compares a run with a baseline, so that only the recorded faults pass, exactly as they were recorded."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from .baseline import Baseline, KnownSubject, coverage_of, match
-from .report import Difference, Report, Site, SubjectReport
+from .baseline import Baseline, KnownSubject, key_of, match
+from .report import Change, Difference, Report, Site, SubjectReport
 from .reports.wording import counted, some
 
-# Whether a value can be judged may turn on rounding, so a count may fall this far without being a loss.
-_COVERAGE_KEPT = 0.99
+# Whether a value can be judged may turn on rounding, so one in this many may pass to "not judged".
+_UNJUDGED_ONE_IN = 100
 
-Differences = Iterator[tuple[Any, str]]  # kinds and messages
+Differences = Iterator[tuple[Change, str]]  # kinds and messages
 
 
 def apply(report: Report, baseline: Baseline, path: str) -> None:
@@ -43,14 +43,21 @@ def _compare(subject: SubjectReport, entry: KnownSubject) -> Differences:
     for fault in known.values():
         if not fault.sites or not all(map(_is_borderline, fault.sites)):
             yield "fixed", f"{fault.id} is no longer found"
-    now = coverage_of(subject)
-    lost = [
-        f"{key} ({now.get(key, 0):,} values, down from {count:,})"
-        for key, count in entry.coverage.items()
-        if now.get(key, 0) / _COVERAGE_KEPT < count
-    ]
-    if lost:
+    if lost := _lost_coverage(subject, entry):
         yield "lost coverage", some(lost, 3, "; ")
+
+
+def _lost_coverage(subject: SubjectReport, entry: KnownSubject) -> list[str]:
+    checked: Counter[str] = Counter()
+    unjudged: Counter[str] = Counter()
+    for row in subject.coverage:
+        checked[key_of(row)] += row.checked
+        unjudged[key_of(row)] += row.not_judged
+    return [
+        f"{key} ({checked[key]:,} values, down from {count:,})"
+        for key, count in entry.coverage.items()
+        if count - checked[key] > min(unjudged[key], count // _UNJUDGED_ONE_IN)
+    ]
 
 
 def _by_key(sites: list[Site]) -> dict[str, list[Site]]:
@@ -65,11 +72,12 @@ def _departures(name: str, before: dict[str, list[Site]], now: dict[str, list[Si
     fixed = [key for key in before if _exceeds(before[key], now.get(key, []))]
     rest = [key for key in now if key in before and key not in spread and key not in fixed]
     changed = [key for key in rest if _unlike(before[key], now[key]) or _unlike(now[key], before[key])]
-    for kind, keys, phrase in (
+    changes: list[tuple[Change, list[str], str]] = [
         ("spread", spread, "fails where it did not"),
         ("fixed", fixed, "is partly gone"),
         ("changed", changed, "fails in another way"),
-    ):
+    ]
+    for kind, keys, phrase in changes:
         if keys:
             yield kind, f"{name} {phrase}, in {counted(len(keys), 'case')}: {some(keys, 2, '; ')}"
 

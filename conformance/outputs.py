@@ -1,5 +1,6 @@
 """The files that a run writes: checked before it starts, and written whatever becomes of each other."""
 
+import contextlib
 import os
 import re
 import sys
@@ -100,7 +101,8 @@ class Outputs:
         for option, render in renderers.items():
             try:
                 if self.paths.get(option) == STDOUT:
-                    sys.stdout.buffer.write(render(report).encode(errors="backslashreplace"))
+                    with contextlib.suppress(BrokenPipeError):  # the reader wants no more
+                        sys.stdout.buffer.write(render(report).encode(errors="backslashreplace"))
                 elif option in self.paths:
                     write_atomically(self.paths[option], render(report))
             except CannotRun as error:

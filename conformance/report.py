@@ -14,6 +14,7 @@ FORMAT = 1
 Value = float | Literal["nan", "inf", "-inf"]
 Verdict = Literal["conforms", "fails", "error"]
 Grade = Literal["accurate", "conformant"]
+Change = Literal["new", "changed", "spread", "fixed", "lost coverage", "does not fit"]
 
 
 def value(number: float) -> Value:
@@ -133,7 +134,7 @@ class Difference(Struct, kw_only=True):
     """One way in which a run departs from the baseline in use."""
 
     subject: str
-    kind: Literal["new", "changed", "spread", "fixed", "lost coverage", "does not fit"]
+    kind: Change
     message: str
 
 

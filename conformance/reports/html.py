@@ -25,7 +25,8 @@ def render(report: Report) -> str:
     context: dict[str, Any] = {
         "report": report,
         "tables": tables,
-        "rows": sorted(rows, key=lambda key: key not in tested),
+        "rows": [key for key in rows if key in tested],
+        "untested": [" ".join(key) for key in rows if key not in tested],
         "plots": drawn,
         "plotted": list(dict.fromkeys(op for each in drawn for op in each)),
         "dtypes": list(dict.fromkeys(curve.dtype for subject in subjects for curve in subject.curves)),

@@ -49,12 +49,12 @@ def facts(subject: SubjectReport) -> Iterator[tuple[str, str]]:
     """What was checked, and on what, as labels and texts."""
     yield "schedule", subject.schedule_verdict or "not tested"
     yield "formulas", subject.formula_verdict or "not tested"
-    unjudged = f", {subject.values_not_judged:,} not judged (their budget is too wide to show anything)"
-    yield "values", f"{subject.values_checked:,} checked{unjudged if subject.values_not_judged else ''}"
+    why = " (their budget is too wide to show anything)" if subject.values_not_judged else ""
+    yield "values", f"{subject.values_checked:,} checked, {subject.values_not_judged:,} not judged{why}"
     if len(subject.configurations) > 1:
-        verdicts = [each.verdict for each in subject.configurations]
+        verdicts: list[str] = [each.verdict for each in subject.configurations]
         words = {"conforms": "conform", "fails": "fail", "error": "not tested"}
-        shares = [f"{verdicts.count(key)} {word}" for key, word in words.items() if key in verdicts]  # type: ignore[arg-type]
+        shares = [f"{verdicts.count(key)} {word}" for key, word in words.items() if key in verdicts]
         yield "settings", f"{len(verdicts)} configurations: {', '.join(shares)}"
     versions = [f"{name} {version}" for name, version in subject.versions.items()]
     yield "ran on", ", ".join([*versions, subject.device, *(["compiled"] if subject.compiled else [])])

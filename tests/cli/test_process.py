@@ -1,0 +1,95 @@
+"""The command as a process: its imports, its streams and its signals."""
+
+import contextlib
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+import pytest
+
+COMMAND = [sys.executable, "-m", "alphabar"]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["check", "--help"], ["bench", "--help"], ["--version"]])
+def test_help_imports_no_array_library(python, arguments):
+    run = python("-X", "importtime", "-m", "alphabar", *arguments)
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert run.returncode == 0
+    assert "typer" in imported
+    assert not imported & {"numpy", "torch", "jax", "tensorflow", "flint", "pytest", "jinja2"}
+
+
+def test_version(cli):
+    assert cli("--version").stdout.startswith(f"alphabar {metadata.version('alphabar')} (spec ")
+
+
+def test_no_command_is_a_usage_error(cli):
+    run = cli()
+    assert run.exit_code == 2
+    assert "Usage" in run.output
+
+
+def is_running(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def eventually(condition):
+    for _ in range(1200):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_stops_every_child_and_keeps_the_old_report(stop):
+    Path("report.json").write_text("old")
+    arguments = ["check", "tiny.py:Stuck", "--json", "report.json", "--timeout", "100"]
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE) as run:
+        started = eventually(Path("pids.txt").exists)
+        run.send_signal(stop)
+        assert b"Traceback" not in run.communicate()[1]
+    assert started
+    assert run.returncode == 128 + stop
+    assert eventually(lambda: not any(is_running(int(pid)) for pid in Path("pids.txt").read_text().split()))
+    assert Path("report.json").read_text() == "old"
+
+
+def test_progress_shows_on_a_terminal():
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    shown = b""
+    command = [*COMMAND, "check", "tiny.py:Right"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as run:
+        os.close(terminal)
+        with open(reader, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+            while chunk := screen.read(4096):
+                shown += chunk
+        printed = run.communicate()[0]
+    assert b"%" in shown
+    assert b"tiny.py:Right" in shown
+    assert printed.endswith(b"Conforms.\n")
+
+
+def test_an_ascii_terminal_gets_the_whole_report(python, stored):
+    run = python("-m", "alphabar", "report", stored, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (run.returncode, run.stderr) == (2, "")
+    assert run.stdout.endswith("Could not run.\n")
+
+
+@pytest.mark.parametrize("arguments", [["explain"], ["check", "tiny.py:Right", "--json", "-"]])
+def test_a_reader_that_left_changes_no_status(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert run.returncode == 0
+    assert b"Error" not in run.stderr
