@@ -5,11 +5,11 @@ Steps are counted as the subject counts them. A number that is not finite is the
 
 import math
 import sys
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT: Final = 1
 
 Value = float | Literal["nan", "inf", "-inf"]
 Verdict = Literal["conforms", "fails", "error"]
