@@ -6,6 +6,7 @@ import numpy as np
 
 from alphabar.backends import gaussians
 from alphabar.backends.adapters.base import Array
+from alphabar.backends.paths import path_weight
 from alphabar.backends.process import Process
 from alphabar.backends.weights import Step
 
@@ -47,42 +48,12 @@ class Terms(Process):
         `path` is x_0..x_T, (T + 1, batch, ...). The model's p(x_{t−1} | x_t), t = 1..T, has `means`
         (T, batch, ...) and `variances` (T,).
         """
-        o, xp = self._operands, self.backend.xp
+        o = self._operands
         with self.backend.scope(self.dtype):
             path, means = o.array("path", path, o.wide), o.array("means", means, o.wide)
             variances = o.array("variances", variances, o.wide)
             self._require_path(tuple(path.shape), tuple(means.shape), tuple(variances.shape))
-            by_step, axes = (-1,) + (1,) * (len(path.shape) - 1), (0, *range(2, len(path.shape)))
-
-            def column(name: str, first: int = 1) -> Array:
-                return xp.reshape(o.device_columns[name][first:-1], by_step)
-
-            def total(values: Array) -> Array:
-                return xp.sum(values, axis=axes)
-
-            x0, before, after = path[:1], path[:-1], path[1:]
-            gap = before[1:] - column("mean_x0", 2) * x0 - column("mean_x_t", 2) * after[1:]
-            posterior = gaussians.log_density(xp, gap, column("beta_tilde", 2))
-            forward = gaussians.log_density(xp, after - column("decay") * before, column("beta"))
-            marginal = gaussians.log_density(xp, after - column("signal") * x0, column("variance"))
-            model = gaussians.log_density(xp, before - means, xp.reshape(variances, by_step))
-            prior = -0.5 * path[-1:] * path[-1:] - gaussians.LOG_ROOT_TAU
-            ends = total(prior + model[:1] - marginal[:1])
-            remainder = total(marginal[:1] - marginal[-1:])
-            terms = {
-                "joint": total(prior) + total(model - forward),
-                "eq53": ends + total(model[1:] - (posterior + marginal[1:] - marginal[:-1])),
-                "eq54": ends + remainder + total(model[1:] - posterior),
-                "remainder": remainder,
-                "remainder_sum": total(marginal[:-1] - marginal[1:]),
-                "log_prior": total(prior),
-                "log_decoder": total(model[:1]),
-                "log_reverse": total(model[1:]),
-                "log_forward": total(forward),
-                "log_posterior": total(posterior),
-                "log_q_first": total(marginal[:1]),
-                "log_q_last": total(marginal[-1:]),
-            }
+            terms = self.backend.as_one(path_weight, o.device_columns, path, means, variances)
             return {name: o.result(value) for name, value in terms.items()}
 
     def _require_path(
@@ -128,7 +99,7 @@ class Terms(Process):
         if self.conventions.decoder == "gaussian":
             return -gaussians.log_density(xp, gap, variance)
         deviation = xp.sqrt(variance)
-        return -gaussians.log_bin_mass(self.backend, x0, gap / deviation, (1 / 255) / deviation)
+        return -self.backend.as_one(gaussians.log_bin_mass, x0, gap / deviation, (1 / 255) / deviation)
 
     def _row_mean(self, x: Array) -> Array:
         axes = tuple(range(1, len(x.shape)))

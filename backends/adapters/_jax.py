@@ -38,6 +38,9 @@ class Adapter(Backend):
     def wait(self, x: Array) -> Array:
         return jax.block_until_ready(x)
 
+    def as_one(self, fn: Function, *arrays: Any) -> Any:
+        return jax.jit(fn, static_argnums=0)(self, *arrays)  # one compilation, not one for each operation
+
     def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
         return jax.lax.fori_loop(start, stop, body, x)
 

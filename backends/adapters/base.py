@@ -98,6 +98,10 @@ class Backend(abc.ABC):
         """A small host array in the form that a compiled function takes fastest."""
         return host
 
+    def as_one(self, fn: Function, *arrays: Any) -> Any:
+        """fn(self, *arrays), for a long formula whose operations need not be dispatched one by one."""
+        return fn(self, *arrays)
+
     def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
         """x = body(i, x) for each i from `start` up to `stop`."""
         for i in range(start, stop):
