@@ -1,6 +1,5 @@
 """Writes spec/vectors and spec/schemas from the oracle: python -m alphabar.conformance.generate"""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 
 from alphabar import spec
 
-from . import plan
+from . import plan, stream_vectors
+from .baseline import Baseline
 from .cases import Case, key
 from .conventions import DEFAULTS, Conventions
 from .dtypes import Array
@@ -18,7 +18,6 @@ from .files import write_atomically
 from .inputs import make_case
 from .ops import OPS, TABLES
 from .oracle import schedules, spacings
-from .oracle.expect import Golden
 from .report import Report
 from .vectors import Expected, ScheduleFile, ScheduleVector, Values, Vector, VectorFile
 
@@ -63,18 +62,6 @@ class TimestepFile(msgspec.Struct, forbid_unknown_fields=True):
     lists: list[TimestepList]
 
 
-def _rounded_up(scale: float) -> float | None:
-    """Three digits are plenty, and keep the files the same on every platform."""
-    return float(f"{scale * 1.005:.3g}") if math.isfinite(scale) else None
-
-
-def values(golden: Golden) -> Values:
-    data, table = (
-        [[_rounded_up(x) for x in row] for row in scale] for scale in (golden.data_scale, golden.table_scale)
-    )
-    return Values(golden.want.tolist(), data, table)
-
-
 def _conventions(case: Case) -> Iterator[Conventions]:
     """The standard schedules hold the defaults; the short ones, where faults show best, every variant."""
     every = case.schedule.name in schedules.SHORT or case.op.per_row
@@ -103,7 +90,7 @@ def _vector(case: Case) -> Vector:
         requires=case.requires,
         inputs={name: x.tolist() for name, x in inputs.items()},
         expected=[
-            Expected(case.relevant(each), {name: values(x) for name, x in case.golden(each).items()})
+            Expected(case.relevant(each), {name: Values.of(x) for name, x in case.golden(each).items()})
             for each in _conventions(case)
         ],
     )
@@ -117,7 +104,7 @@ def _schedule(name: str, recipe: schedules.Recipe | None, total: int = 1000) -> 
         schedule = replace(schedules.named("uneven"), name=name, betas=golden.want[:, 0])
     levels = np.arange(1, len(schedule) + 1)
     betas, alpha_bars = (make_case(op, schedule, "all", levels).golden(DEFAULTS)["value"] for op in TABLES)
-    return ScheduleVector(name, recipe, values(betas if recipe is None else golden), values(alpha_bars))
+    return ScheduleVector(name, recipe, Values.of(betas if recipe is None else golden), Values.of(alpha_bars))
 
 
 def _timestep_lists() -> Iterator[TimestepList]:
@@ -141,7 +128,10 @@ def files() -> dict[str, bytes]:
     }
     vectors["schedules"] = ScheduleFile(spec.VERSION, [_schedule(*item) for item in recipes.items()])
     vectors["timesteps"] = TimestepFile(spec.VERSION, list(_timestep_lists()))
-    kinds = {"operation": VectorFile, "schedules": ScheduleFile, "timesteps": TimestepFile, "report": Report}
+    vectors["stream"] = stream_vectors.StreamFile(spec.VERSION, list(stream_vectors.draws()))
+    vectors["trajectories"] = stream_vectors.TrajectoryFile(spec.VERSION, list(stream_vectors.trajectories()))
+    kinds = {"stream": stream_vectors.StreamFile, "trajectories": stream_vectors.TrajectoryFile, "baseline": Baseline}
+    kinds |= {"operation": VectorFile, "schedules": ScheduleFile, "timesteps": TimestepFile, "report": Report}
     schemas = {name: msgspec.json.encode(msgspec.json.schema(kind)) for name, kind in kinds.items()}
     return {f"vectors/{name}.json": msgspec.json.encode(x) + b"\n" for name, x in vectors.items()} | {
         f"schemas/{name}.schema.json": msgspec.json.format(x, indent=1) + b"\n" for name, x in schemas.items()

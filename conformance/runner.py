@@ -12,6 +12,7 @@ import numpy as np
 
 from alphabar import spec
 
+from . import vectors
 from .checks.bayes import check_bayes
 from .checks.exam import Exam
 from .checks.loops import check_loop
@@ -122,6 +123,8 @@ def _check_one(
 ) -> SubjectReport:
     progress("loading", 0.0)
     driver.start()
+    for name in ("q_sample", "ddpm_step", "ddim_step"):  # while the subject loads
+        vectors.golden_cases(name)
     family = driver.family()
     abandoned: set[str] = set()
     parts = [part if steps is None else replace(part, step_counts=(steps,)) for part in family.parts]
@@ -146,6 +149,7 @@ def _check_one(
                 " ".join(filter(None, (family.name, exam.part.label, name))),
                 (number + done / len(checks)) / len(exams),
             )
+            exam.current_check = name
             run()
     report = summarise(family.name, exams)
     if missing := [name for name in asked if not any(name in exam.dtypes for exam in exams)]:

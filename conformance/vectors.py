@@ -1,5 +1,6 @@
 """The golden vectors' format, and reading them. `generate` writes them."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,15 @@ class Values(Struct, forbid_unknown_fields=True):
     want: Rows
     data_scale: list[list[float | None]]
     table_scale: list[list[float | None]]
+
+    @classmethod
+    def of(cls, golden: Golden) -> "Values":
+        """Scales are rounded up to three digits, which keeps the files small and the same on every platform."""
+        data, table = (
+            [[float(f"{x * 1.005:.3g}") if math.isfinite(x) else None for x in row] for row in scale]
+            for scale in (golden.data_scale, golden.table_scale)
+        )
+        return cls(golden.want.tolist(), data, table)
 
     def golden(self) -> Golden:
         data, table = (np.array(scale, dtype=float) for scale in (self.data_scale, self.table_scale))

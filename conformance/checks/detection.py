@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..cases import key as key_of
 from ..conventions import CHOICES, LEARNED, Conventions
+from ..diagnosis.mutations import outcomes
 from ..dtypes import Array
 from ..judge import Judgement, Trial, judge
 from ..oracle.tables import FORMS, Tables
@@ -48,9 +50,13 @@ def starting_point(exam: Exam, op: str, fixed: Conventions) -> Conventions:
     return exam.conventions(op) | {"variance": variance} | fixed
 
 
+def _excess(ratio: Array) -> float:
+    return float(np.log1p(np.minimum(ratio[ratio > 1], 1e6)).sum())
+
+
 def _misfit(probes: list[Trial], conventions: Conventions) -> tuple[float, int]:
     judgements = [judge(probe, conventions) for probe in probes]
-    excess = sum(float(np.log1p(np.minimum(j.ratio[j.ratio > 1], 1e6)).sum()) for j in judgements)
+    excess = sum(_excess(j.ratio) for j in judgements)
     # A floor on a bin's mass acts only where a cancelling form has no digits left, so accuracy must tell.
     return excess, sum(int(j.inaccurate.sum()) for j in judgements if j.trial.case.op.name == "vlb_term")
 
@@ -96,7 +102,7 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
             if misfit == (0.0, 0):
                 return best
             changes = _clips(exam, probes, best, free) if group is None else _combinations(group)
-            for candidate in [best | change for change in changes]:
+            for candidate in _promising(probes, best, [best | change for change in changes]):
                 if (score := _misfit(probes, candidate)) < misfit and (
                     group is not None or _decisive(score, misfit)
                 ):
@@ -104,6 +110,20 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
         if best == before:
             break
     return best
+
+
+def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventions]) -> list[Conventions]:
+    """Plain floats rank the candidates twenty times faster, where no formula cancels; the best two go on."""
+    if probes[0].case.op.cancels:
+        return candidates
+    budgets = [4 * judge(probe, best).allowed for probe in probes]
+    distinct = {tuple(key_of(probe.case.relevant(each)) for probe in probes): each for each in reversed(candidates)}
+
+    def roughly(conventions: Conventions) -> float:
+        misses = [abs(outcomes(probe.case, conventions, FORMS[0])[0] - probe.got) for probe in probes]
+        return sum(_excess(miss / budget) for miss, budget in zip(misses, budgets, strict=True))
+
+    return sorted((each for each in candidates if each in distinct.values()), key=roughly)[:2]
 
 
 def _decisive(score: tuple[float, int], misfit: tuple[float, int]) -> bool:

@@ -53,6 +53,7 @@ class Exam:
     dtypes: tuple[str, ...]
     command: str | None  # the program, if the subject is one
     abandoned: set[str]  # methods that crashed or hung, in any configuration
+    current_check: str = ""
     own_schedule: Schedule | None = None
     symptoms: list[Symptom] = field(default_factory=list)
     tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)
@@ -102,15 +103,16 @@ class Exam:
     def creation(self, schedule: Schedule | None, dtype: str, fresh: bool = False) -> Create:
         tables = {} if schedule is None else {"betas": schedule.betas, "alpha_bars": schedule.alpha_bar[1:]}
         named = {name: table for name, table in tables.items() if name in self.part.constructor}
-        return Create(self.index, "" if schedule is None else schedule.name, dtype, named, fresh)
+        return Create(self.index, "" if schedule is None else schedule.name, dtype, named, self.current_check, fresh)
 
     def select(self, schedule: Schedule, dtype: str) -> bool:
         """Make the instance for this schedule the current one. If that fails, record why."""
         if schedule.name in self.unbuildable or "constructor" in self.abandoned:
             return False
-        if self.driver.holds(self.index, schedule.name, dtype):
+        request = self.creation(schedule, dtype)
+        if self.driver.holds(request):
             return True
-        reply = self.driver.create(self.creation(schedule, dtype))
+        reply = self.driver.create(request)
         if reply.changed:
             message = f"the constructor changes its argument `{reply.changed[0]}`"
             self.record(Symptom("state", "constructor", "", "mutates-state", message))

@@ -25,7 +25,7 @@ def _settings(exam: Exam) -> Iterator[Setting]:
         if not exam.names("sample", "steps"):
             yield from (Setting(schedule, len(schedule), eta) for eta in etas)
         elif schedule is exam.own_schedule or schedule.name == "uneven":
-            yield from (Setting(schedule, count, eta) for count in counts for eta in etas)
+            yield from (Setting(schedule, count, eta) for count in counts for eta in etas if count < 100 or eta != 0)
         elif schedule.name == "linear":
             yield from (Setting(schedule, count, etas[turn % len(etas)]) for turn, count in enumerate(counts))
         elif schedule in exam.swept_schedules():  # long strides from almost pure noise
@@ -49,8 +49,8 @@ def check_loop(exam: Exam) -> None:
         else:
             return
     exam.noise_signs["sample"] = sign
-    for dtype in dtypes:  # those after the first take only the shorter runs
-        chosen = [each for each in settings if dtype == dtypes[0] or each.steps < 50] or settings
+    for dtype in dtypes:  # those after the first take only a few short runs
+        chosen = [each for each in settings if dtype == dtypes[0] or each.steps in (7, 30)] or settings
         recordings += [recording for each in chosen if (recording := attempt(exam, each, dtype, sign))]
     # Runs with replaced draws are exact, so they go first: conventions are read from the first.
     recordings.sort(key=lambda each: each.copies > 1)

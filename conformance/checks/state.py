@@ -90,9 +90,9 @@ def _record(exam: Exam, case: Case, first: Judgement, disturbances: list[tuple[C
         symptom.reproduce = partial(reproduction.of_value, exam, judgement, row, column, None, earlier)
         symptom.merit = (case.op.is_step,)
     exam.record(symptom)
-    # In the other checks each dtype has its own instance, so only calls in that dtype can have spoilt them.
-    finest = [each for each in disturbances if each[1] == exam.dtypes[0]]
-    everywhere = _moved(first, _after(exam, finest, [case])[0]) is not None
-    for other in exam.symptoms_of(name, "sample", "bayes"):
-        if everywhere or (other.diagnosis is None and other.dtype not in ("", exam.dtypes[0])):
-            other.root = symptom
+    # In the other checks each method and dtype has its own instance, so only the method itself can spoil it.
+    for dtype in dict.fromkeys(other.dtype for other in exam.symptoms_of(name)):
+        if _moved(first, _after(exam, [(case, dtype)], [case])[0]) is not None:
+            for other in exam.symptoms_of(name):
+                if other.dtype == dtype and (other.diagnosis is None or dtype == exam.dtypes[0]):
+                    other.root = symptom

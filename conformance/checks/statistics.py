@@ -1,4 +1,4 @@
-"""Tests that noise is standard normal and independent (NOISE-0)."""
+"""Tests that noise is standard normal and independent (CALL-3)."""
 
 import math
 

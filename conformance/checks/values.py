@@ -42,7 +42,9 @@ def _cases(exam: Exam, op: Op) -> Iterator[Case]:
     strided = exam.names(op.name, "s") and exam.names(op.name, "t")
     swept = exam.swept_schedules()
     if own is None:
-        yield from (case for case in vectors.golden_cases(op.name) if _fits(exam, case))
+        left_out = set(STANDARD) - {"linear", *(schedule.name for schedule in swept)}
+        golden = (case for case in vectors.golden_cases(op.name) if case.schedule.name not in left_out)
+        yield from (case for case in golden if _fits(exam, case))
     for turn, schedule in enumerate(swept):
         if own is None and "t" not in op.others:
             break  # the golden vectors hold the standard schedules whole

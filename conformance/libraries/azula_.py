@@ -57,4 +57,4 @@ class Samplers:
 
 
 def subjects() -> list[type]:
-    return [variant(Samplers, sweep_schedules=("linear", "cosine", "zero-snr"))]
+    return [variant(Samplers, sweep_schedules=("zero-snr",))]

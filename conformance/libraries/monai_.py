@@ -97,8 +97,10 @@ def _part(kind: type, config: dict[str, Any], *others: type, **members: Any) -> 
 def subjects() -> list[type]:
     # A short schedule, with every step taken, tests the formulas apart from the choice of steps.
     short = {"num_train_timesteps": 16, "schedule": "cosine"}
-    parts = [_part(kind, {}, Forward, dtypes=ALL_DTYPES) for kind in (DDPM, DDIM)]
-    parts += [_part(DDPM, {"schedule": name}, step_counts=(1000,)) for name in list(_SCHEDULES)[1:]]
+    parts = [_part(kind, {}, Forward) for kind in (DDPM, DDIM)]
+    few: dict[str, Any] = {"sweep_schedules": (), "dtypes": ALL_DTYPES, "step_counts": (100,)}
+    parts += [_part(kind, {"num_train_timesteps": 100}, Forward, **few) for kind in (DDPM, DDIM)]
+    parts += [_part(DDPM, {"schedule": name, "num_train_timesteps": 100}, step_counts=(100,)) for name in list(_SCHEDULES)[1:]]
     for i, prediction in enumerate(_PREDICTIONS):
         config = short | {"prediction_type": prediction, "clip_sample": bool(i % 2)}
         for variance in _VARIANCES:

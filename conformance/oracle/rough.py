@@ -13,6 +13,7 @@ from ..dtypes import CONFORMANT, Array
 
 # A weight is rounded to the data's dtype before use, and may take one more operation there.
 _CAST = 2.0
+_COARSEST = 2.0**-8
 # The table error of a logarithm whose argument rounding could have taken to zero: about 1000 nats.
 LOST = 2.0**34
 
@@ -50,6 +51,7 @@ class Rough:
         product = _derived(self.value * _value(other), (self, _value(other)), (other, self.value))
         if other is self:  # first order sees no error in the square of a difference that is near zero
             product.table = _plus(product.table, CONFORMANT * self.table_error**2)
+            product.data = _plus(product.data, None if self.data is None else _COARSEST * self.data**2)
         return product
 
     def __truediv__(self, other: Any) -> Rough:
@@ -121,7 +123,7 @@ class Rough:
     def clip(self, low: Any, high: Any) -> Rough:
         """Errors vanish where even 16-bit rounding could not bring the value back into range."""
         value = np.clip(self.value, low, high)
-        reach = 2.0**-6 * (0.0 if self.data is None else self.data) + 16 * CONFORMANT * self.table_error
+        reach = 4 * _COARSEST * (0.0 if self.data is None else self.data) + 16 * CONFORMANT * self.table_error
         inside = ~(abs(self.value - value) > reach)
         return replace(self.mapped(lambda part: np.where(inside, part, 0.0)), value=value)
 

@@ -71,14 +71,8 @@ class Driver:
         self._current = request if reply.outcome == "ok" else None
         return reply
 
-    def holds(self, part: int, schedule: str, dtype: str) -> bool:
-        current = self._current
-        return current is not None and (current.part, current.schedule, current.dtype, current.fresh) == (
-            part,
-            schedule,
-            dtype,
-            False,
-        )
+    def holds(self, request: Create) -> bool:
+        return self._current is not None and not self._current.fresh and self._current.key == request.key
 
     def call(self, calls: Calls, model: Model | None = None) -> list[Reply]:
         if self._current is None and self._wanted is not None:

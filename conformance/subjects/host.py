@@ -74,7 +74,7 @@ def _plain(method: str, result: Any) -> Any:
     if isinstance(result, Mapping):
         return {str(name): _plain("", value) for name, value in result.items()}
     if method == "timesteps" and isinstance(result, Iterable) and not hasattr(result, "shape"):
-        result = [_plain("", each) for each in result]
+        result = [each if isinstance(each, int) else _plain("", each) for each in result]
     elif isinstance(result, tuple) or (method == "q_posterior" and isinstance(result, list)):
         return tuple(_plain("", each) for each in result)
     array = np.array(to_numpy(result))
@@ -88,7 +88,7 @@ class Host:
         self.receive, self.send = receive, send
         self.subjects: list[Any] = []
         self.parts: list[Description] = []
-        self.instances: dict[tuple[int, str, str], Any] = {}
+        self.instances: dict[tuple[int, str, str, str], Any] = {}
         self.compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self.tap = Tap()
 
@@ -142,9 +142,9 @@ class Host:
 
     def create(self, request: Create) -> None:
         def work() -> Reply:
-            key, changed = (request.part, request.schedule, request.dtype), []
+            key, changed = request.key, []
             if request.fresh or key not in self.instances:
-                self.instances = {k: v for k, v in self.instances.items() if k[0] == request.part}
+                self.instances = {k: v for k, v in self.instances.items() if k[:2] == key[:2]}
                 self.instance = self._build(self.subjects[request.part], request.tables, request.dtype)
                 changed = [
                     name for name, table in request.tables.items() if (table != self.given[name]).any()

@@ -58,7 +58,12 @@ class Create:
     schedule: str
     dtype: str
     tables: dict[str, Array]
+    use: str  # instances are kept, one for each use, so that a method that spoils one spoils no other
     fresh: bool = False
+
+    @property
+    def key(self) -> tuple[int, str, str, str]:
+        return self.part, self.use, self.schedule, self.dtype
 
 
 @dataclass
