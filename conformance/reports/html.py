@@ -22,13 +22,15 @@ def render(report: Report) -> str:
     tables, drawn = list(map(matrix, subjects)), list(map(plots.plots, subjects))
     rows = dict.fromkeys(key for table in tables for key in table.rows)
     tested = {key for table in tables for key, total in table.totals.items() if total.status != "not tested"}
+    faulty = {op for each in drawn for op, plot in each.items() if any(line.over for line in plot.lines)}
+    plotted = dict.fromkeys(op for each in drawn for op in each)
     context: dict[str, Any] = {
         "report": report,
         "tables": tables,
         "rows": [key for key in rows if key in tested],
         "untested": [" ".join(key) for key in rows if key not in tested],
         "plots": drawn,
-        "plotted": list(dict.fromkeys(op for each in drawn for op in each)),
+        "plotted": sorted(plotted, key=lambda op: op not in faulty),
         "dtypes": list(dict.fromkeys(curve.dtype for subject in subjects for curve in subject.curves)),
         "layout": plots,
         "wording": wording,
