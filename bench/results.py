@@ -23,6 +23,8 @@ class Row(msgspec.Struct, kw_only=True):
     compile_seconds: float | None = None
     """How much longer the first call took than the median."""
     peak_memory_bytes: int | None = None
+    others_load: float | None = None
+    """How many cores other processes kept busy during the timed rounds."""
     speedup_over_diffusers: float | None = None
     speedup_over_plain: float | None = None
     """Over the fastest plain loop, in any framework."""

@@ -1,6 +1,7 @@
 """Results as text."""
 
 import io
+import os
 
 from rich import box
 from rich.console import Console
@@ -27,6 +28,8 @@ def render(results: Results) -> str:
         console.print(", ".join(f"{name} {value}" for name, value in facts.items()))
     for note in results.notes:
         console.print(note)
+    if disturbed := sum(map(_disturbed, results.rows)):
+        console.print(f"! Other processes were busy during {disturbed} rows, so those may be too slow.")
     problems = {
         f"{label(r)} {_STATUS[r.status]}: {r.message}" for r in results.rows if r.status != "conforms"
     }
@@ -50,12 +53,18 @@ def title(row: Row) -> str:
     return " ".join(filter(None, (w.job, w.denoiser, w.size, w.dtype)))
 
 
+def _disturbed(row: Row) -> bool:
+    return (row.others_load or 0) > (os.cpu_count() or 1) / 5
+
+
 def _details(results: Results) -> Table:
     table = _table("", *_COLUMNS)
     for rows in results.cells().values():
         table.add_row(title(rows[0]))
         for row in rows:
-            table.add_row(f"  {label(row)}", *_figures(row), end_section=row is rows[-1])
+            table.add_row(
+                f"{'!' if _disturbed(row) else ' '} {label(row)}", *_figures(row), end_section=row is rows[-1]
+            )
     return table
 
 

@@ -4,6 +4,7 @@ import importlib.metadata
 import math
 import os
 import platform
+import time
 from typing import Any
 
 import psutil
@@ -98,9 +99,10 @@ class Bench:
             seconds.append(worker.ask("time", calls))
             Clock.now += seconds[-1]
 
-        benchmark.group = workload.cell
+        benchmark.group, started, others = workload.cell, time.perf_counter(), worker.others_cpu_seconds()
         benchmark.pedantic(one_round, rounds=self.rounds or max(int(_ROW / (calls * once)), _FEWEST_ROUNDS))
         row = Row(workload=workload, status="conforms", error_over_allowed=error, peak_memory_bytes=peak)
+        row.others_load = max(worker.others_cpu_seconds() - others, 0) / (time.perf_counter() - started)
         row.set_times(seconds, first_call, steps)
         for name in ("ns_per_element_step", "compile_seconds", "peak_memory_bytes"):
             benchmark.extra_info[name] = getattr(row, name)

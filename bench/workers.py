@@ -55,6 +55,13 @@ class Worker:
         self.receive()
         return max(peak, int(process.memory_info().rss)) - before
 
+    def others_cpu_seconds(self) -> float:
+        """A running total of the processor time of everything but this process and the worker."""
+        machine = psutil.cpu_times()
+        ours = [psutil.Process(pid).cpu_times() for pid in (None, self.process.pid)]
+        busy = machine.user + machine.system + getattr(machine, "nice", 0)
+        return float(busy - sum(times.user + times.system for times in ours))
+
     def close(self) -> None:
         self.connection.close()
         self.process.kill()

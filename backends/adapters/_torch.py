@@ -19,6 +19,7 @@ reshape sqrt stack sum where"""
 # Inductor traces a value again for each use, which is exponential in Threefry's rounds unless the
 # chain is cut short and then fused again: 4 s to compile, not 50.
 _FUSION = {"realize_opcount_threshold": 16, "max_fusion_size": 256, "cpp.max_horizontal_fusion_size": 256}
+_LEAN_CALLS = {"size_asserts": False, "cpp.min_chunk_size": 2**13}  # small arrays wake no threads
 
 
 def _expm1(x: Array) -> Array:
@@ -98,7 +99,7 @@ class Adapter(Backend):
         # torch.compile's own compiler, without the 40 µs of guards that it runs on every call.
         arrays = [x.contiguous() for x in example]
         graph = torch.fx.experimental.proxy_tensor.make_fx(lambda *arrays: (fn(*arrays),))(*arrays)
-        kernel = torch._inductor.compile(graph, arrays, {**_FUSION, "size_asserts": False})
+        kernel = torch._inductor.compile(graph, arrays, _FUSION | _LEAN_CALLS)
         return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))[0]
 
     def compile(self, fn: Function) -> Function:
