@@ -1,12 +1,14 @@
 """The forward process, and what every operation of a `Diffusion` shares."""
 
+import dataclasses
+import functools
 from typing import Any, Self, get_args
 
 import numpy as np
 
 from alphabar.backends import spacing, weights
 from alphabar.backends.adapters import get_backend
-from alphabar.backends.adapters.base import DTYPES, Array, Floats
+from alphabar.backends.adapters.base import DTYPES, Array, Floats, to_numpy
 from alphabar.backends.conventions import Conventions, Prediction
 from alphabar.backends.levels import log_of
 from alphabar.backends.operands import Index, Operands
@@ -50,8 +52,24 @@ class Process:
 
     def _set_schedule(self, betas: Floats, alphas: Floats, alpha_bars: Floats | None = None) -> None:
         self._operands = Operands(self.backend, self.dtype, tabulate(log_of(alphas, betas), self.conventions))
-        self._betas, self._zero_snr = betas, bool(alphas[-1] == 0)
+        self._betas, self._alphas, self._zero_snr = betas, alphas, bool(alphas[-1] == 0)
         self._alpha_bars = self._operands.columns["signal"][1:-1] ** 2 if alpha_bars is None else alpha_bars
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as its definition, without device arrays or compiled code."""
+        blank = functools.partial(type(self), [0.5], **dataclasses.asdict(self.conventions))
+        place = (self.backend.name, self.dtype, self.backend.device)
+        return blank, place, (self._betas, self._alphas, self._alpha_bars)
+
+    def __setstate__(self, schedule: tuple[Floats, Floats, Floats]) -> None:
+        self._set_schedule(*schedule)
+
+    def __repr__(self) -> str:
+        usual = dataclasses.asdict(Conventions())
+        chosen = {k: v for k, v in dataclasses.asdict(self.conventions).items() if v != usual[k]}
+        settings = {"backend": self.backend.name, "dtype": self.dtype, "device": self.backend.device} | chosen
+        listed = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+        return f"{type(self).__name__}(<{len(self._betas)} betas>, {listed})"
 
     @property
     def betas(self) -> Floats:
@@ -124,4 +142,7 @@ class Process:
             return None
         if fraction is None:
             raise ValueError(f"variance={variance!r} needs the model's fraction")
-        return self._operands.fraction(fraction, like)
+        fraction = self._operands.fraction(fraction, like)
+        if variance == "learned" and not self.backend.traced(fraction) and (to_numpy(fraction) < 0).any():
+            raise ValueError("with variance='learned', fraction is the variance itself, but it is negative")
+        return fraction

@@ -44,9 +44,6 @@ class Backend(abc.ABC):
     def __init__(self, device: str) -> None:
         self.device = device
 
-    def __reduce__(self) -> tuple[Function, tuple[str]]:
-        return type(self), (self.device,)
-
     def no_gpu(self) -> RuntimeError:
         return RuntimeError(f"device 'gpu' was asked for, but {self.name} {self.version} sees no GPU")
 

@@ -108,6 +108,27 @@ def test_the_decoder_is_accurate_from_the_centre_to_the_far_tails(backend, beta,
     assert (abs(floats(d.vlb_term(x0, x0, x0 - gap, 0)) - want) <= allowed).all()
 
 
+@pytest.mark.parametrize("name", ["jax", "tensorflow", pytest.param("torch", marks=pytest.mark.slow)])
+def test_the_terms_are_the_same_when_compiled(name, random):
+    pytest.importorskip(name)
+    betas, options = SCHEDULES["uneven"][[0, 3, 7, 8]], {"variance": "learned_range", "weighting": "min_snr"}
+
+    def terms(d, path, t):
+        w = d.path_terms(path, 0.5 * path[1:], abs(path[1:, 0, 0]))
+        return (
+            w["eq53"],
+            d.prior_term(path[0]),
+            d.vlb_term(path[0], path[2], path[1], t, 0.25),
+            d.loss_weight(t),
+        )
+
+    d, path, t = Diffusion(betas, name, **options), np.float32(random.normal(size=(5, 3, 2))), [0, 1, 3]
+    compiled = d.backend.compile(lambda path, t: terms(d, path, t))
+    got = compiled(d.backend.asarray(path, "float32"), d.backend.asarray(t, "int"))
+    want = terms(Diffusion(betas, dtype="float64", **options), path, t)
+    np.testing.assert_allclose([floats(part) for part in got], want, rtol=1e-5)
+
+
 def test_the_decoder_at_six_sigma_is_not_the_tanh_approximations():
     d, x0 = Diffusion(BETAS, prediction="x0"), np.zeros((1, 1))
     assert d.vlb_term(x0, x0, x0 + 0.06, 0) == pytest.approx(18.4, abs=0.05)

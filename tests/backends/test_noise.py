@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from alphabar.backends import DTYPES, Diffusion, threefry, to_numpy
+from alphabar.backends import DTYPES, Diffusion, get_backend, noise, threefry, to_numpy
 from alphabar.backends.threefry import signed
 
 from .textbook import floats, mp, roundoff
@@ -55,6 +55,15 @@ def test_numba_draws_the_same_stream_across_tiles_and_threads_numpy(shape, dtype
         lambda x, t: x, shape, seed=3, compile=True, trajectory=True
     )[0]
     np.testing.assert_allclose(start, normals(shape, 3, 0), rtol=8 * roundoff(dtype), atol=0)
+
+
+def test_the_gpu_form_of_the_stream_is_the_same_on_torch(monkeypatch):
+    pytest.importorskip("torch")
+    backend = get_backend("torch")
+    monkeypatch.setattr(backend, "device", "gpu")  # which picks the formula; the arrays stay on the host
+    words = backend.argument(noise.Source.of(9, 4, 3).words([17]))
+    got = noise.stream(backend, "float64", (3, 5), (3, 5))(words)
+    np.testing.assert_allclose(got, normals((3, 5), 9, 17, 4), rtol=1e-14)
 
 
 def test_a_row_does_not_depend_on_its_batch():

@@ -99,6 +99,8 @@ def test_undefined_values_are_refused():
         Diffusion(BETAS, prediction="x0").ddim_inverse_step(x, x, -1, 3)
     with pytest.raises(ValueError, match="needs the model's fraction"):
         Diffusion(BETAS, variance="learned").ddpm_step(x, x, 3, noise=x)
+    with pytest.raises(ValueError, match="the variance itself"):
+        Diffusion(BETAS, variance="learned").ddpm_step(x, x, 3, noise=x, fraction=np.log(0.5))
     with pytest.raises(TypeError, match=r"must return \(output, fraction\)"):
         Diffusion(BETAS, variance="learned_range").sample(lambda x, t: x, x.shape)
 

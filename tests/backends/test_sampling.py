@@ -137,6 +137,15 @@ def test_xla_keeps_one_loop_for_every_seed_and_step_count(name):
     assert [network.traces for network in networks] == [1, 1]
 
 
+def test_jax_can_jit_a_whole_sample_over_its_parameters():
+    jax = pytest.importorskip("jax")
+    d = Diffusion(BETAS, "jax", clip=1.0)
+    sample = jax.jit(lambda weight: d.sample(lambda x, t: weight * x, SHAPE, 5, compile=True))
+    for weight in (0.5, 0.9):
+        want = Diffusion(BETAS, clip=1.0).sample(lambda x, t, weight=weight: weight * x, SHAPE, 5)
+        np.testing.assert_allclose(floats(sample(weight)), want, atol=1e-5)
+
+
 def test_torch_takes_a_module_with_gradients_and_strided_output():
     torch = pytest.importorskip("torch")
     d, layer = Diffusion(BETAS, "torch", clip=1.0), torch.nn.Linear(5, 5)

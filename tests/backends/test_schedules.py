@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,14 @@ def test_alpha_bars_map_to_betas_and_back():
 def test_alpha_bars_keep_the_digits_that_a_beta_near_one_has_lost():
     d = Diffusion.from_alpha_bars([0.5, 1e-30], dtype="float64")
     assert d.q_sample(np.ones((1, 1)), 1, np.zeros((1, 1))) == pytest.approx(1e-15, rel=1e-13, abs=0)
+
+
+def test_a_pickled_copy_is_the_same_process(backend):
+    d = Diffusion.from_alpha_bars([0.5, 1e-30], backend.name, "float64", clip=1.0, prediction="v")
+    again, x = pickle.loads(pickle.dumps(d)), np.ones((1, 1))
+    assert repr(again) == repr(d)
+    assert repr(d).endswith("device='cpu', prediction='v', clip=(-1.0, 1.0))")
+    np.testing.assert_array_equal(again.q_sample(x, 1, 0 * x), d.q_sample(x, 1, 0 * x))
 
 
 def test_the_schedule_cannot_be_changed_from_outside():
