@@ -4,10 +4,10 @@ import functools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numba
+import numba.extending
 import numpy as np
 
 from alphabar.backends import stepping
@@ -15,6 +15,8 @@ from alphabar.backends.adapters.base import Array, Function
 from alphabar.backends.numba_noise import inlined, jit, tile_drawer
 
 _TILE = 768  # blocks, of two elements each: a tile's arrays stay in the first-level cache
+_STRETCH = 4 * _TILE
+_CLAIMED, _FINISHED = 0, 1
 # Elements for each thread, with noise and without. Fewer take less time than waking the thread.
 _LEAST_DRAWN, _LEAST_PLAIN = 2**16, 2**19
 
@@ -51,17 +53,22 @@ def _share(
     kernel: Function, rows: int, out: Array, x: Array, output: Array, weights: Any, words: Array
 ) -> None:
     """Run a kernel on every block of a flat array, on several threads if it is large."""
-    size = len(out) // rows
-    blocks, threads = rows * ((size + 1) // 2), len(out) // (_LEAST_PLAIN if words is None else _LEAST_DRAWN)
-    if threads < 2:
-        kernel(0, blocks, size, out, x, output, weights, words)
-        return
-    threads, rest = min(threads, numba.config.NUMBA_NUM_THREADS), (size, out, x, output, weights, words)
-    edges = [blocks * i // threads for i in range(threads + 1)]
-    others = [_pool(os.getpid()).submit(kernel, *span, *rest) for span in pairwise(edges[1:])]
-    kernel(0, edges[1], *rest)
-    for other in others:
-        other.result()
+    arguments = (np.zeros(2, np.int64), len(out) // rows, out, x, output, weights, words)
+    threads = len(out) // (_LEAST_PLAIN if words is None else _LEAST_DRAWN)
+    if threads > 1:
+        for _ in range(min(threads, numba.config.NUMBA_NUM_THREADS) - 1):
+            _pool(os.getpid()).submit(kernel, False, *arguments)
+    kernel(True, *arguments)
+
+
+def _fetch_and_add(typing: Any, counters: Any, index: Any, amount: Any) -> tuple[Any, Function]:
+    """counters[index] += amount, atomically. It gives the value before."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "seq_cst")
+
+    return numba.int64(counters, numba.intp, numba.int64), generate
 
 
 @functools.cache
@@ -72,24 +79,40 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 @functools.cache
 def _kernel(dtype: str, clip: tuple[float, float] | None) -> Function:
-    """Takes the step on a range of blocks: without noise if `words` is None, and noise alone if `x` is."""
+    """Takes the step: without noise if `words` is None, and noise alone if `x` is."""
     low, high = np.array(clip or (0, 0), dtype)
     limit = inlined(lambda x: low if x < low else high if x > high else x)
     apply = inlined(stepping.applier(limit, inlined(stepping.add_scaled)))
     draw = tile_drawer(dtype)
 
+    add = numba.extending.intrinsic(_fetch_and_add)
+
     def kernel(
-        begin: int, end: int, size: int, out: Array, x: Array, output: Array, weights: Any, words: Array
+        waits: bool,
+        counters: Array,
+        size: int,
+        out: Array,
+        x: Array,
+        output: Array,
+        weights: Any,
+        words: Array,
     ) -> None:
+        """Threads claim stretches until none is left, so one that starts late delays nothing."""
         half = (size + 1) // 2
+        blocks = len(out) // size * half
         z, scratch = np.empty((2, _TILE), out.dtype), np.empty((2, _TILE), np.int32)
-        row, block = divmod(begin, half)
-        for start in range(begin, end, _TILE):
-            count, done = min(_TILE, end - start), 0
-            if words is not None:
-                draw(z, scratch, words, start, count, half)
-            while done < count:  # one row's part of the tile at a time
-                length = min(count - done, half - block)
+        while True:
+            begin = add(counters, _CLAIMED, _STRETCH)
+            if begin >= blocks:
+                break
+            start, end = begin, min(begin + _STRETCH, blocks)
+            while start < end:  # one row's part of a tile at a time
+                row, block = divmod(start, half)
+                done = (start - begin) % _TILE
+                if words is not None:  # noqa: SIM102  (Numba prunes only a plain test for None)
+                    if done == 0:
+                        draw(z, scratch, words, start, min(_TILE, end - start), half)
+                length = min(_TILE - done, end - start, half - block)
                 for side in range(2):
                     column = side * half + block
                     # Unsigned indices need no test for wrapping, which would keep the loop from vectorising.
@@ -101,9 +124,10 @@ def _kernel(dtype: str, clip: tuple[float, float] | None) -> Function:
                             out[at + i] = apply(x[at + i], output[at + i], None, *weights)
                         else:
                             out[at + i] = apply(x[at + i], output[at + i], z[side, drawn + i], *weights)
-                done, block = done + length, block + length
-                if block == half:
-                    row, block = row + 1, 0
+                start += length
+            add(counters, _FINISHED, _STRETCH)
+        while waits and add(counters, _FINISHED, 0) < blocks:  # for less time than sleeping would take
+            pass
 
     compiled: Function = jit(kernel)
     return compiled

@@ -48,7 +48,8 @@ def run(
     options += [f"--device={device}", *(["--full"] if full else []), *([f"--steps={steps}"] if steps else [])]
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, "results.json")
-        status = _pytest([*options, f"--results={saved}", *(pytest_args or ["--benchmark-quiet"])])
+        unseen = ["--benchmark-quiet", f"--benchmark-storage={folder}"]  # pytest-benchmark's table and folder
+        status = _pytest([*options, f"--results={saved}", *(pytest_args or unseen)])
         if status not in (0, 1) or not saved.exists():
             return 2
         try:

@@ -57,6 +57,14 @@ def test_the_compiled_loop_takes_the_single_steps(compiling_backend, name):
     np.testing.assert_allclose(floats(got), by_single_steps(options, eta, 7, 5), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("eta", [1.0, 0.0])
+def test_numba_gives_the_same_sample_on_several_threads_numpy(eta):
+    pytest.importorskip("numba")
+    d = Diffusion(BETAS, clip=1.0)
+    got, want = (d.sample(model_for(d), (7, 3, 50_001), 2, eta, compile=mode) for mode in (True, False))
+    np.testing.assert_allclose(got, want, atol=1e-4)
+
+
 @pytest.fixture(scope="module")
 def thousand_steps():
     return by_single_steps({"clip": 1.0}, 1.0, None, 11)[-1]
