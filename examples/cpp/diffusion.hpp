@@ -62,7 +62,8 @@ public:
         const long long total = static_cast<long long>(alpha_bar.size()) - 1;
         if (count < 1 || count > total) throw Refusal("the step count must be in 1.." + std::to_string(total));
         std::vector<int> levels;
-        for (int i = count; i >= 1; --i) levels.push_back(static_cast<int>((2 * total * i + count) / (2 * count)));
+        for (int i = count; i >= 1; --i)
+            levels.push_back(static_cast<int>((2 * total * i + count) / (2 * count)));
         return levels;
     }
 

@@ -27,7 +27,7 @@ function send(message) {
 
 const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
 const encodeNumber = (x) => (Number.isFinite(x) ? x : x > 0 ? "inf" : x < 0 ? "-inf" : "nan");
-const decodeNumber = (x) => (typeof x === "number" ? x : x === "inf" ? Infinity : x === "-inf" ? -Infinity : NaN);
+const decodeNumber = (x) => (typeof x === "number" ? x : ({ inf: Infinity, "-inf": -Infinity }[x] ?? NaN));
 
 function split(data, count) {
   const size = data.length / count;
@@ -62,6 +62,8 @@ function describe() {
     timesteps: ["steps"],
     sample: ["model", "shape", "steps", "eta", "start_noise", "step_noise"],
   };
+  // The model of PROTO-5 returns no `fraction`, so an ancestral loop cannot have a learned variance.
+  if (learned && CONVENTIONS.sampler === "ddpm") delete methods.sample;
   for (const [name, { takes }] of Object.entries(OPERATIONS)) {
     methods[name] = takes.filter((argument) => learned || argument !== "fraction");
   }
