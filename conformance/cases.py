@@ -34,7 +34,9 @@ class Case:
     steps: Array | None = None  # the N of the list that each row comes from
     exact_batch: bool = False  # the batch size is the point of the case, so it is not padded
     copies: int = 1  # see `Tables.copies`
-    quiet_columns: slice = field(default_factory=lambda: slice(None))  # those that an estimate of σ comes from
+    quiet_columns: slice = field(
+        default_factory=lambda: slice(None)
+    )  # those that an estimate of σ comes from
     answers: dict[str, dict[str, Golden]] = field(default_factory=dict)  # by `key(conventions)`
 
     def __len__(self) -> int:

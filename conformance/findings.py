@@ -4,13 +4,24 @@ from typing import Any
 
 from .checks.exam import Exam, Symptom
 from .conventions import seen_by
+from .diagnosis import reproduction
 from .dtypes import DTYPES
 from .ops import ARGUMENTS, OPS, TABLES, requirement_of
-from .report import Configuration, Coverage, Finding, SubjectReport, Verdict
+from .report import Configuration, Coverage, Curve, Finding, SubjectReport, Verdict
 
 _SCHEDULE_CHECKS = ("schedule", *TABLES)
 # These spoil every value of the method that they are in.
 _OVERRIDING = ("wrong-noise", "wrong-broadcast")
+# Symptoms that break a rule for all calls, and not the formula of their method.
+_RULES = {
+    "protocol": "protocol",
+    "malformed": "arrays",
+    "dtype": "arrays",
+    "wrong-broadcast": "arrays",
+    "mutates-state": "state",
+    "wrong-noise": "noise",
+    "bad-timesteps": "timesteps",
+}
 _CORE = (
     "q_sample",
     "q_posterior",
@@ -69,7 +80,7 @@ def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
     exam, example = _best([pair for pair in shown if pair[1].op == shown[0][1].op])
     others = dict.fromkeys((symptom.op, symptom.kind) for _, symptom in members)
     del others[example.op, example.kind]
-    requirement, equation = requirement_of(example.op)
+    requirement, equation = requirement_of(_RULES.get(example.diagnosis or example.kind, example.op))
     dtypes = {symptom.dtype for _, symptom in members}
     return Finding(
         id=name,
@@ -88,7 +99,7 @@ def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
             _best([pair for pair in members if (pair[1].op, pair[1].kind) == key])[1].message
             for key in others
         ],
-        reproduction=example.reproduce(),
+        reproduction=example.reproduce() or reproduction.by_checking(exam, name),
         sites=[symptom.site for _, symptom in members],
     )
 
@@ -120,6 +131,18 @@ def _conventions(exam: Exam) -> dict[str, Any]:
     """In a form that can be pasted as a declaration."""
     found = seen_by("", exam.part.conventions) | exam.detected
     return found | {key: value for key, value in exam.part.conventions.items() if key not in found}
+
+
+def _curves(exams: list[Exam]) -> list[Curve]:
+    """One for each operation and dtype: of the configurations, one that fails, and that has the most steps."""
+
+    def interest(curve: Curve) -> tuple[bool, int]:
+        return any(isinstance(ratio, str) or ratio > 1 for ratio in curve.ratio), len(curve.t)
+
+    groups: dict[tuple[str, str], list[Curve]] = {}
+    for curve in (curve for exam in exams for curve in exam.curves):
+        groups.setdefault((curve.op, curve.dtype), []).append(curve)
+    return [max(curves, key=interest) for curves in groups.values()]
 
 
 def _verdict(rows: list[Coverage]) -> Verdict | None:
@@ -154,7 +177,8 @@ def summarise(name: str, exams: list[Exam]) -> SubjectReport:
         for op in _CORE
         if op not in present
     ]
-    shared = {k: v for k, v in each[0][2].items() if all(found.get(k, v) == v for _, _, found in each)}
+    every = {key: value for _, _, found in each for key, value in found.items()}
+    shared = {key: x for key, x in every.items() if all(found.get(key, x) == x for _, _, found in each)}
     report = SubjectReport(
         name=name,
         verdict="fails" if findings else "conforms",
@@ -170,13 +194,7 @@ def summarise(name: str, exams: list[Exam]) -> SubjectReport:
             for exam, rows, found in each
         ],
         coverage=coverage,
-        # For each operation and dtype, the configuration that was tested at the most steps.
-        curves=list(
-            {
-                (c.op, c.dtype): c
-                for c in sorted((c for exam in exams[::-1] for c in exam.curves), key=lambda c: len(c.t))
-            }.values()
-        ),
+        curves=_curves(exams),
     )
     if not findings and not any(map(_proves_something, exams)):
         reasons = [row.note for row in coverage if row.note and row.op in present]

@@ -130,7 +130,11 @@ def files() -> dict[str, bytes]:
     vectors["timesteps"] = TimestepFile(spec.VERSION, list(_timestep_lists()))
     vectors["stream"] = stream_vectors.StreamFile(spec.VERSION, list(stream_vectors.draws()))
     vectors["trajectories"] = stream_vectors.TrajectoryFile(spec.VERSION, list(stream_vectors.trajectories()))
-    kinds = {"stream": stream_vectors.StreamFile, "trajectories": stream_vectors.TrajectoryFile, "baseline": Baseline}
+    kinds = {
+        "stream": stream_vectors.StreamFile,
+        "trajectories": stream_vectors.TrajectoryFile,
+        "baseline": Baseline,
+    }
     kinds |= {"operation": VectorFile, "schedules": ScheduleFile, "timesteps": TimestepFile, "report": Report}
     schemas = {name: msgspec.json.encode(msgspec.json.schema(kind)) for name, kind in kinds.items()}
     return {f"vectors/{name}.json": msgspec.json.encode(x) + b"\n" for name, x in vectors.items()} | {

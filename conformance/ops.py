@@ -169,6 +169,12 @@ OTHER_CHECKS = {
     "timesteps": ("TIME-2", "N different steps in range, descending"),
     "bayes": ("POST-2", "q(x_{t−1} | x_t, x_0) q(x_t | x_0) = q(x_t | x_{t−1}) q(x_{t−1} | x_0)"),
     "state": ("CALL-2", "a call changes neither its inputs nor the results of later calls"),
+    "arrays": (
+        "CALL-1",
+        "a result has the data's shape and dtype, and each row depends on its own step alone",
+    ),
+    "noise": ("CALL-3", "noise is standard normal, and independent between elements, rows and steps"),
+    "protocol": ("PROTO-1", "each request gets one line of JSON in reply"),
     "constructor": ("SCHED-1", "any β in (0, 1] is a schedule"),
 }
 

@@ -136,7 +136,9 @@ def sweeps(
         label, s = list(landings.items())[turn % len(landings)]
         t, s = (s, order) if name == "ddim_inversion_step" else (order, s)
         rows = np.flatnonzero(defined(op, schedule, t, prediction))
-        options: dict[str, Any] = {"shape": (2, 1, 2 if op.per_row else 4)} | ({} if eta is None else {"eta": eta})
+        options: dict[str, Any] = {"shape": (2, 1, 2 if op.per_row else 4)} | (
+            {} if eta is None else {"eta": eta}
+        )
         for start in range(0, len(rows), _MOST_ROWS):
             part = rows[start : start + _MOST_ROWS]
             suffix = f"-{start // _MOST_ROWS}" if start else ""
@@ -156,7 +158,9 @@ def own_schedule_ends(op: Op, schedule: Schedule) -> Iterator[Case]:
     elif op.name == "loss_weight":
         yield from _cases(op, schedule, "ends", [1], None, "")
     elif "t" in op.others and not op.is_step:
-        yield from _cases(op, schedule, "ends", np.unique(np.clip([1, 2, 6, 10, last // 2, last], 1, last)), None, "")
+        yield from _cases(
+            op, schedule, "ends", np.unique(np.clip([1, 2, 6, 10, last // 2, last], 1, last)), None, ""
+        )
     elif op.is_step:
         pairs = sorted({(t, s) for t in (1, min(2, last), last) for s in (0, 1, t // 2, t - 1) if s < t})
         yield from _cases(op, schedule, "ends", *zip(*pairs, strict=True), "")

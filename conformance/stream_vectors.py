@@ -63,7 +63,13 @@ def _noise(seed: int, draw: int, rows: range, size: int) -> Golden:
 
 def draws() -> Iterator[Draw]:
     last = 2**32 - 1
-    for seed, draw, row, size in ((0, 0, 0, 1), (0, 0, 0, 5), (1, 1000, 7, 64), (2**32, 2**31 + 1, 1, 12), (2**64 - 1, last, last, 7)):
+    for seed, draw, row, size in (
+        (0, 0, 0, 1),
+        (0, 0, 0, 5),
+        (1, 1000, 7, 64),
+        (2**32, 2**31 + 1, 1, 12),
+        (2**64 - 1, last, last, 7),
+    ):
         name = f"stream/seed-{seed}/draw-{draw}/row-{row}/{size}-elements"
         golden = _noise(seed, draw, range(row, row + 1), size)
         yield Draw(name, str(seed), draw, row, stream.words(seed, draw, row, size), Values.of(golden))
@@ -75,7 +81,13 @@ def _trajectory(name: str, count: int, eta: float, variance: str, seed: int = 20
     alpha_bar = schedule.alpha_bar[levels]
     # The best ε for normal data, rounded so that every dtype holds it.
     gains = exact_in_all(np.sqrt(1 - alpha_bar) / (alpha_bar * _DATA_VARIANCE + 1 - alpha_bar))
-    conventions = {"prediction": "epsilon", "sampler": "ddpm", "variance": variance, "clip": None, "spacing": "trailing"}
+    conventions = {
+        "prediction": "epsilon",
+        "sampler": "ddpm",
+        "variance": variance,
+        "clip": None,
+        "spacing": "trailing",
+    }
     states = [_noise(seed, 0, range(_ROWS), _COLUMNS)]
     for t, s, gain in zip(levels, [*levels[1:], 0], gains, strict=True):
         before, noise = states[-1], _noise(seed, int(t), range(_ROWS), _COLUMNS)
@@ -88,7 +100,16 @@ def _trajectory(name: str, count: int, eta: float, variance: str, seed: int = 20
         data = step.data_scale[:, :-2] + slope * before.data_scale + std * noise.data_scale
         states.append(Golden(step.want[:, :-2], data, step.table_scale[:, :-2] + slope * before.table_scale))
     label = f"trajectory/{name}/{count}-steps-eta-{eta:g}-{variance}"
-    return Trajectory(label, name, levels.tolist(), eta, conventions, str(seed), gains.tolist(), list(map(Values.of, states)))
+    return Trajectory(
+        label,
+        name,
+        levels.tolist(),
+        eta,
+        conventions,
+        str(seed),
+        gains.tolist(),
+        list(map(Values.of, states)),
+    )
 
 
 def trajectories() -> Iterator[Trajectory]:

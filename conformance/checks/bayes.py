@@ -68,6 +68,10 @@ def check_bayes(exam: Exam) -> None:
         judged = allowed < 0.5 * np.append(np.ones(len(steps.value)), len(schedule))
         tally = exam.tally("bayes", "")
         tally.checked += int(judged.sum())
+        # It can be no more accurate than what it is made from.
+        tally.inaccurate = sum(
+            x.inaccurate for (op, _), x in exam.tallies.items() if op in ("q_sample", "q_posterior")
+        )
         tally.not_judged += int((~judged).sum())
         if len(bad := np.flatnonzero(judged & (abs(residual) > allowed))):
             where = (

@@ -117,7 +117,9 @@ def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventi
     if probes[0].case.op.cancels:
         return candidates
     budgets = [4 * judge(probe, best).allowed for probe in probes]
-    distinct = {tuple(key_of(probe.case.relevant(each)) for probe in probes): each for each in reversed(candidates)}
+    distinct = {
+        tuple(key_of(probe.case.relevant(each)) for probe in probes): each for each in reversed(candidates)
+    }
 
     def roughly(conventions: Conventions) -> float:
         misses = [abs(outcomes(probe.case, conventions, FORMS[0])[0] - probe.got) for probe in probes]

@@ -103,7 +103,9 @@ class Exam:
     def creation(self, schedule: Schedule | None, dtype: str, fresh: bool = False) -> Create:
         tables = {} if schedule is None else {"betas": schedule.betas, "alpha_bars": schedule.alpha_bar[1:]}
         named = {name: table for name, table in tables.items() if name in self.part.constructor}
-        return Create(self.index, "" if schedule is None else schedule.name, dtype, named, self.current_check, fresh)
+        return Create(
+            self.index, "" if schedule is None else schedule.name, dtype, named, self.current_check, fresh
+        )
 
     def select(self, schedule: Schedule, dtype: str) -> bool:
         """Make the instance for this schedule the current one. If that fails, record why."""
@@ -136,11 +138,8 @@ class Exam:
         if fatal:
             self.abandoned.add(op)
         kind = "exception" if reply.outcome == "refused" else reply.outcome
-        message = (
-            f"{op} raises {reply.message} {where}"
-            if kind == "exception"
-            else f"{op} fails {where}: {reply.message}"
-        )
+        forms = {"exception": "raises {what} {where}", "protocol": "breaks the protocol: {what}"}
+        message = f"{op} " + forms.get(kind, "fails {where}: {what}").format(what=reply.message, where=where)
         site = Site(
             key="", digest=digest(kind, reply.message.partition(":")[0] if kind == "exception" else "")
         )

@@ -91,7 +91,7 @@ def attempt(exam: Exam, setting: Setting, dtype: str, sign: float | None) -> Rec
     elif reply.outcome == "refused" and (
         schedule.ends_in_noise or timesteps.may_refuse(exam, len(schedule), count)
     ):
-        exam.skip("sample", dtype, "N refused with a clear error")
+        exam.skip("sample", dtype, timesteps.REFUSED)
     elif reply.outcome != "ok":
         exam.broke("sample", recording.name, dtype, reply, f"with N = {count} of T = {len(schedule)}")
     elif not recording.labels:

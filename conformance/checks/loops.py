@@ -25,7 +25,9 @@ def _settings(exam: Exam) -> Iterator[Setting]:
         if not exam.names("sample", "steps"):
             yield from (Setting(schedule, len(schedule), eta) for eta in etas)
         elif schedule is exam.own_schedule or schedule.name == "uneven":
-            yield from (Setting(schedule, count, eta) for count in counts for eta in etas if count < 100 or eta != 0)
+            yield from (
+                Setting(schedule, count, eta) for count in counts for eta in etas if count < 100 or eta != 0
+            )
         elif schedule.name == "linear":
             yield from (Setting(schedule, count, etas[turn % len(etas)]) for turn, count in enumerate(counts))
         elif schedule in exam.swept_schedules():  # long strides from almost pure noise
@@ -87,6 +89,8 @@ def _conclude(exam: Exam, recordings: list[Recording]) -> None:
 def _start_flaw(recording: Recording, level: int) -> str | None:
     """x_T is standard normal. It may also have the smaller spread of the noise in q(x_t | x_0)."""
     start, tolerance = recording.states[0], 5e-4 + 4 * ROUNDOFF[recording.dtype]
+    if not np.isfinite(start).all():
+        return "the noise that sample starts from is not finite"
     if recording.copies == 1:
         spread = abs(recording.start_scale() or 0.0)
     else:

@@ -13,6 +13,7 @@ from ..subjects.messages import Calls, Reply
 from .exam import Exam, Symptom, digest
 from .verdicts import ranges
 
+REFUSED = "N refused with a clear error"
 _MOST = 1000
 _KEYS = ("spacing", "offset", "rounding")
 
@@ -74,7 +75,7 @@ def _fetch(exam: Exam, schedule: Schedule, counts: list[int]) -> None:
         record_flaws(exam, "timesteps", schedule, flawed)
     for count, reply in problems.items():
         if reply.outcome == "unsupported" or (reply.outcome == "refused" and may_refuse(exam, total, count)):
-            exam.skip("timesteps", "", "N refused with a clear error")
+            exam.skip("timesteps", "", reply.message if reply.outcome == "unsupported" else REFUSED)
         else:
             symptom = exam.broke("timesteps", f"{schedule.name}/{count}", "", reply, f"at N = {count}")
             symptom.reproduce = partial(reproduction.of_list, exam, schedule, count)

@@ -102,7 +102,7 @@ def _site(judgement: Judgement, rows: Array) -> Site:
     # A fault may amplify rounding, so an error counts in budgets or in a share of its own size, whichever is more.
     share = max(2.0**-10, 16 * ROUNDOFF[trial.dtype])
     scaled = np.where(finite & (ratio > 0), (trial.got - judgement.want) / judgement.allowed, 0)
-    squashed = (np.arcsinh(share * scaled) / share).ravel()
+    squashed = (np.arcsinh(share * np.nan_to_num(scaled)) / share).ravel()
     signs = np.random.RandomState(0).choice([-1.0, 1.0], (4, squashed.size))
     signature = signs @ squashed / (2 * np.sqrt(squashed.size))
     return Site(

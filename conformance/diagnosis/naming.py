@@ -134,10 +134,9 @@ def _landing(exam: Exam, change: Conventions) -> Cause:
         count = f"with N = {case.steps[row]}"
         if case.op.name == "ddim_inversion_step":
             return f"{count}, the inversion step to {end} starts from {real}, but its input is at {start}"
-        target = (
-            f"the next timestep is {end}" if case.s[row] else "it is the last, and should land on clean data"
-        )
-        return f"{count}, step {start} lands on {real}, but {target}"
+        if case.s[row]:
+            return f"{count}, step {start} lands on {real}, but the next timestep is {end}"
+        return f"{count}, step {start} lands on {real}, which is still noisy, but it is the last"
 
     def explains(judgement: Judgement, rows: Array) -> bool:
         return landing.lands_elsewhere(evidence(judgement, rows, change))

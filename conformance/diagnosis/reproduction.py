@@ -302,3 +302,15 @@ def of_range(exam: Exam) -> str:
         return ""
     check = f"assert all(0 < beta <= 1 for beta in {_table(exam, 'betas')}[-{len(exam.own_schedule)}:])"
     return "\n".join([*_preamble(exam, exam.own_schedule, exam.dtypes[0]), check])
+
+
+def by_checking(exam: Exam, finding: str) -> str:
+    """Where it takes statistics or a whole run to show a fault, the check itself is the reproduction."""
+    target = f"command={exam.command!r}" if exam.command else exam.part.target
+    lines = [
+        "import alphabar" + (", importlib" if "importlib." in target else ""),
+        f"(subject,) = alphabar.check({target or '...'}).subjects"
+        + ("" if target else "  # put your subject here"),
+        f"assert not (found := [each.message for each in subject.findings if each.id == {finding!r}]), found",
+    ]
+    return f"python - <<'END'\n{chr(10).join(lines)}\nEND" if exam.command else "\n".join(lines)

@@ -100,7 +100,10 @@ def subjects() -> list[type]:
     parts = [_part(kind, {}, Forward) for kind in (DDPM, DDIM)]
     few: dict[str, Any] = {"sweep_schedules": (), "dtypes": ALL_DTYPES, "step_counts": (100,)}
     parts += [_part(kind, {"num_train_timesteps": 100}, Forward, **few) for kind in (DDPM, DDIM)]
-    parts += [_part(DDPM, {"schedule": name, "num_train_timesteps": 100}, step_counts=(100,)) for name in list(_SCHEDULES)[1:]]
+    parts += [
+        _part(DDPM, {"schedule": name, "num_train_timesteps": 100}, step_counts=(100,))
+        for name in list(_SCHEDULES)[1:]
+    ]
     for i, prediction in enumerate(_PREDICTIONS):
         config = short | {"prediction_type": prediction, "clip_sample": bool(i % 2)}
         for variance in _VARIANCES:

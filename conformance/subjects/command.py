@@ -1,6 +1,7 @@
 """A subject in any language, behind the JSON-lines protocol of spec/protocol.md."""
 
 import math
+import re
 import shlex
 from collections import deque
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from .describe import description
 from .messages import Calls, Create, Family, Load, Lost, ModelCall, Reply
 
 PROTOCOL = 1
+_BARE = re.compile(rb"[\[,:]\s*-?(nan|inf)", re.IGNORECASE)
 
 
 class Tensor(Struct, forbid_unknown_fields=True):
@@ -112,16 +114,16 @@ class CommandChannel:
         with self.child.within(timeout):
             self.child.input.write(msgspec.json.encode(request, enc_hook=wire) + b"\n")
             self.child.input.flush()
-            while not (line := self.child.output.readline(MAX_LINE_BYTES + 1)).strip():
-                if not line:
-                    raise EOFError
+            if not (line := self.child.output.readline(MAX_LINE_BYTES + 1)):
+                raise EOFError
         try:
             if len(line) > MAX_LINE_BYTES:
                 raise ValueError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MiB")
             return self._reply(msgspec.json.decode(line, type=Answer))
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             shown = line[:300].decode(errors="replace").rstrip() + ("…" if len(line) > 300 else "")
-            raise Lost("protocol", f"it broke the protocol: {error}. The line was: {shown}") from error
+            hint = ' (a number that is not finite is "nan", "inf" or "-inf")' * bool(_BARE.search(line))
+            raise Lost("protocol", f"{error}{hint}. The line was: {shown or 'empty'}") from error
 
     def _reply(self, answer: Answer) -> Reply | ModelCall:
         given = [name for name in answer.__struct_fields__ if getattr(answer, name) is not UNSET]
@@ -140,7 +142,7 @@ class CommandChannel:
                 "refused": "refused",
                 "unsupported": "unsupported",
             }
-            return Reply(outcomes[given[0]], message=getattr(answer, given[0])[:2000])
+            return Reply(outcomes[given[0]], message=f"{given[0]}: {getattr(answer, given[0])[:2000]}")
         return Reply(result=self._result(answer.result))
 
     def _result(self, result: Any) -> Any:

@@ -34,7 +34,9 @@ class Driver:
         except Lost as lost:
             reply = lost.reply
         if reply.outcome != "ok":
-            raise CannotRun(f"cannot load the subject: {reply.message}")
+            raise CannotRun(
+                f"cannot load the subject: {'it breaks the protocol: ' * (reply.outcome == 'protocol')}{reply.message}"
+            )
         family: Family = reply.result
         return family
 

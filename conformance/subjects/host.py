@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from alphabar.backends import Backend, get_backend, to_numpy
+from alphabar.backends import Backend, to_numpy
 
 from ..dtypes import DTYPES, Array
 from ..errors import CannotRun
@@ -106,7 +106,7 @@ class Host:
         self._guarded(lambda: Reply(result=self._family(request)))
 
     def _family(self, request: Load) -> Family:
-        resolved = targets.resolve(request.target, request.steps)
+        resolved = targets.resolve(request.target, request.steps, request.device)
         self.subjects = resolved.subjects
         betas = np.linspace(1e-4, 0.02, 1000)
         versions = {name: metadata.version(name) for name in resolved.packages}
@@ -121,15 +121,14 @@ class Host:
                     f"{name}={given.get(name, repr(request.device))}" for name in part.constructor
                 )
                 part.setup = f"import {resolved.expression.split('.')[0]}\nsubject = {resolved.expression}({arguments})"
+            named = isinstance(request.target, str | Path)
+            part.target = repr(str(request.target)) if named else resolved.expression
             versions[part.framework] = self._backend(part.framework).version
             self.parts.append(part)
         return Family(targets.name_of(request.target), self.parts, versions)
 
     def _backend(self, framework: str) -> Backend:
-        try:
-            return get_backend(framework, self.options.device)
-        except (ImportError, RuntimeError) as error:
-            raise CannotRun(str(error)) from error
+        return targets.backend(framework, self.options.device)
 
     def _build(self, subject: Any, tables: dict[str, Array], dtype: str) -> Any:
         if not inspect.isclass(subject):

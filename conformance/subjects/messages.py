@@ -25,6 +25,7 @@ class Description:
     data_rank: int | None = None
     step_counts: tuple[int, ...] | None = None
     sweep_schedules: tuple[str, ...] | None = None
+    target: str = ""  # code for what to give `alphabar.check`
     setup: str = ""  # code that makes `subject`, or the library's object, from `betas`
     bodies: dict[str, str] = field(default_factory=dict)  # a library's methods, as code that sets `got`
 

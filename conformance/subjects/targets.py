@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from alphabar.backends import BACKENDS
+from alphabar.backends import BACKENDS, Backend, get_backend
 
 from ..errors import CannotRun
 from ..libraries import LIBRARIES
@@ -40,13 +40,20 @@ def is_known(target: Any) -> bool:
     return isinstance(target, str) and (target in BACKENDS or target in LIBRARIES)
 
 
+def backend(framework: str, device: str) -> Backend:
+    try:
+        return get_backend(framework, device)
+    except (ImportError, RuntimeError) as error:  # not installed, or no GPU
+        raise CannotRun(str(error)) from error
+
+
 def _library(module: str) -> Any:
     return importlib.import_module(f"alphabar.conformance.libraries.{module}")
 
 
-def resolve(target: Any, steps: int | None = None) -> Resolved:
+def resolve(target: Any, steps: int | None = None, device: str = "cpu") -> Resolved:
     if isinstance(target, str | Path):
-        return _from_text(str(target), steps)
+        return _from_text(str(target), steps, device)
     return _from_object(target, steps)
 
 
@@ -64,8 +71,9 @@ def _from_object(target: Any, steps: int | None, expression: str = "") -> Resolv
     return Resolved([target], expression=expression if inspect.isclass(target) else "")
 
 
-def _from_text(target: str, steps: int | None) -> Resolved:
+def _from_text(target: str, steps: int | None, device: str) -> Resolved:
     if target in BACKENDS:
+        backend(target, device)
         return Resolved(_library("backends").subjects(target))
     if target in LIBRARIES:
         module, package = LIBRARIES[target]

@@ -2,8 +2,11 @@
 
 import inspect
 import textwrap
+from pathlib import Path
 
 from alphabar.conformance.ops import ARGUMENTS
+
+STUBS = Path(__file__).parents[1] / "stubs"
 
 
 def edited(base, *edits, only=None, **members):

@@ -1,0 +1,161 @@
+"""A subject that misbehaves gets a finding, the other checks go on, and nothing is left running."""
+
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from subjects import edited
+from subjects.styles import Textbook
+
+import alphabar
+
+SOURCE = """
+import ctypes, os, subprocess, sys, time
+import numpy as np
+
+class Mine:
+    betas = np.linspace(0.01, 0.3, 16)
+    ab = np.cumprod(1 - betas)
+
+    def q_sample(self, x0, t, noise):
+        {body}
+
+    def v_target(self, x0, t, noise):
+        ab = self.ab[t].reshape(-1, *[1] * (x0.ndim - 1))
+        return (ab**0.5 * noise - (1 - ab) ** 0.5 * x0).astype(x0.dtype)
+"""
+HELPER = "open('pid', 'w').write(str(subprocess.Popen(['sleep', '600'], start_new_session={}).pid)); time.sleep(0.3)"
+BODIES = {
+    "raise KeyError('lost')": "KeyError: 'lost'",
+    "sys.exit(0)": "SystemExit",
+    "raise KeyboardInterrupt": "KeyboardInterrupt",
+    "os._exit(0)": "exited with status 0",
+    "ctypes.string_at(0)": "signal 11",
+    "time.sleep(600)": "no answer in 2 s",
+    "while True: print('x' * 10000)": "no answer in 2 s",
+    "return input()": "EOFError",
+    "return None": "None",
+    "return 'text'": "no array of numbers",
+    "return x0 * np.nan": "nan",
+    "return x0[:, :1]": "shape",
+    "return x0, noise": "tuple",
+}
+
+
+def start(tmp_path, source):
+    (tmp_path / "mine.py").write_text(source)
+    command = [
+        sys.executable,
+        "-m",
+        "alphabar",
+        "check",
+        "mine.py:Mine",
+        "--json",
+        "out.json",
+        "--timeout",
+        "2",
+    ]
+    return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def finish(tmp_path, source):
+    status = start(tmp_path, source).wait(120)
+    return status, json.loads((tmp_path / "out.json").read_text())["subjects"][0]
+
+
+def gone(pid):
+    for _ in range(100):
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_a_broken_method_is_one_finding_and_the_rest_is_checked(tmp_path, body):
+    status, report = finish(tmp_path, SOURCE.format(body=body))
+    (finding,) = report["findings"]
+    assert (status, finding["op"]) == (1, "q_sample")
+    assert BODIES[body] in finding["message"]
+    assert next(row for row in report["coverage"] if row["op"] == "v_target")["status"] == "accurate"
+
+
+@pytest.mark.parametrize(
+    "line", ["import sys; sys.exit(0)", "import os; os._exit(0)", "1 / 0", "def :", "class Mine: pass"]
+)
+def test_a_subject_that_cannot_be_loaded_or_has_nothing_to_check(tmp_path, line):
+    status, report = finish(tmp_path, line)
+    assert (status, report["verdict"]) == (2, "error")
+
+
+def test_what_a_subject_prints_changes_nothing(tmp_path):
+    body = "print('x' * 100000); os.write(1, b'\\x80junk'); return self.v_target(-noise, t, x0)"
+    assert finish(tmp_path, SOURCE.format(body=body))[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("detached", "then"), [(False, "os._exit(3)"), (True, "os._exit(3)"), (True, "time.sleep(600)")]
+)
+def test_no_process_of_the_subject_outlives_the_run(tmp_path, detached, then):
+    assert finish(tmp_path, SOURCE.format(body=f"{HELPER.format(detached)}; {then}"))[0] == 1
+    assert gone(int((tmp_path / "pid").read_text()))
+
+
+def test_the_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
+    parent = start(
+        tmp_path, SOURCE.format(body=f"{HELPER.format(False)}; open('ready', 'w'); time.sleep(600)")
+    )
+    while not (tmp_path / "ready").exists():
+        assert parent.poll() is None
+        time.sleep(0.05)
+    family = psutil.Process(parent.pid).children(recursive=True)
+    parent.kill()
+    parent.wait()
+    assert len(family) == 2
+    assert all(gone(each.pid) for each in family)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [("raise SystemExit(0)", "SystemExit"), ("while True: pass", "no answer")]
+)
+def test_a_class_in_this_process_cannot_end_or_stall_it(code, words):
+    subject = edited(
+        Textbook,
+        "return (np.sqrt(ab) * x0",
+        f"{code}\n    return (np.sqrt(ab) * x0",
+        only="q_sample v_target",
+    )
+    (report,) = alphabar.check(subject, timeout=2).subjects
+    assert words in report.findings[0].message
+    assert next(row for row in report.coverage if row.op == "v_target").status == "conformant"
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (lambda model, x: [model(x, 3) for _ in iter(int, 1)], "still calling the model"),
+        (lambda model, x: x, "never calls the model"),
+        (lambda model, x: model(x[:1], 3), "is given shape"),
+        (lambda model, x: model(x, [1, 2]), "for the rows of one step"),
+        (lambda model, x: model(x, 3)[0], "has shape"),
+        (lambda model, x: model(x, 0.5), "not integers"),
+        (lambda model, x: [model(x * float("nan"), t) for t in (3, 2, 1, 0)][-1], "not finite"),
+    ],
+)
+def test_a_broken_loop(body, words):
+    import numpy as np
+
+    class Loop:
+        betas = np.linspace(0.1, 0.4, 4)
+
+        def sample(self, model, shape):
+            return body(model, np.random.randn(*shape))
+
+    (report,) = alphabar.check(Loop).subjects
+    assert words in " ".join(finding.message for finding in report.findings)

@@ -1,0 +1,182 @@
+"""Correct subjects, generated: any schedule, algebraic form and precision must conform."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from subjects.right import cosine
+from subjects.styles import box_muller, col
+
+import alphabar
+from alphabar.conformance.dtypes import DTYPES
+
+
+def doubling_scan(alphas):
+    """The product as a GPU takes it, with no partial result shared between neighbours."""
+    result, shift = alphas.copy(), 1
+    while shift < len(result):
+        result[shift:] = result[shift:] * result[:-shift]
+        shift *= 2
+    return result
+
+
+PRODUCTS = {
+    "running": lambda betas: np.cumprod(1 - betas),
+    "logarithms": lambda betas: np.exp(np.cumsum(np.log1p(-betas))),
+    "doubling": lambda betas: doubling_scan(1 - betas),
+    "wider": lambda betas: np.cumprod(1 - betas.astype(np.float64)).astype(betas.dtype),
+}
+
+
+@st.composite
+def schedules(draw):
+    total = draw(st.one_of(st.integers(2, 40), st.sampled_from([100, 250, 1000])))
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    top = min(draw(st.floats(0.5, 30)) / total, 0.95)
+    bottom = min(draw(st.sampled_from([1e-5, 1e-4, 1e-2])), top / 2)
+    betas = {
+        "linear": np.linspace(bottom, top, total),
+        "constant": np.full(total, top),
+        "uneven": random.uniform(bottom, top, total),
+        "scattered": np.exp(random.uniform(np.log(bottom), np.log(top), total)),
+        "cosine": cosine(0.999, total),
+    }[draw(st.sampled_from(["linear", "constant", "uneven", "scattered", "cosine"]))]
+    if draw(st.integers(0, 4)) == 0:
+        betas[-1] = 1
+    return betas
+
+
+@dataclass
+class Style:
+    table_dtype: type
+    product: str
+    beta_from_ratio: bool
+    mean_form: str
+    log_variance: bool
+    rounds_weights: bool  # and then computes in the data's dtype, however narrow
+    dtype: str
+    prediction: str
+    variance: str
+    clip: float | None
+    noise: str
+
+
+styles = st.builds(
+    Style,
+    table_dtype=st.sampled_from([np.float32, np.float64]),
+    product=st.sampled_from(list(PRODUCTS)),
+    beta_from_ratio=st.booleans(),
+    mean_form=st.sampled_from(["x0", "epsilon", "ddim", "gain", "precision"]),
+    log_variance=st.booleans(),
+    rounds_weights=st.booleans(),
+    dtype=st.sampled_from(list(DTYPES)),
+    prediction=st.sampled_from(["epsilon", "x0", "v"]),
+    variance=st.sampled_from(["beta_tilde", "beta"]),
+    clip=st.sampled_from([None, None, 1.0, 3.0]),
+    noise=st.sampled_from(["given"] * 12 + ["own"] * 6 + ["hidden"]),
+)
+
+
+def subject_of(schedule, style):
+    class Generated:
+        dtypes = (style.dtype,)
+        conventions = {"prediction": style.prediction}
+
+        def __init__(self):
+            self.betas = schedule.astype(style.table_dtype)
+            self.ab = np.append(style.table_dtype(1), PRODUCTS[style.product](self.betas))
+
+        def mix(self, *pairs):
+            weights = [col(w, x).astype(x.dtype) if style.rounds_weights else col(w, x) for w, x in pairs]
+            return sum(
+                (w * x for w, (_, x) in zip(weights[1:], pairs[1:], strict=True)), weights[0] * pairs[0][1]
+            )
+
+        def levels(self, t, s):
+            a, b = self.ab[t + 1], self.ab[s + 1]
+            beta = 1 - a / b if style.beta_from_ratio else np.where(t - s == 1, self.betas[t], 1 - a / b)
+            alpha = a / b if style.beta_from_ratio else np.where(t - s == 1, 1 - self.betas[t], a / b)
+            return a, b, alpha, beta, (1 - b) * beta / (1 - a)
+
+        def epsilon(self, a, x_t, x0):
+            return self.mix((1 / np.sqrt(1 - a), x_t), (-np.sqrt(a / (1 - a)), x0))
+
+        def x0(self, a, x_t, output):
+            if style.prediction == "epsilon":
+                output = self.mix((1 / np.sqrt(a), x_t), (-np.sqrt((1 - a) / a), output))
+            elif style.prediction == "v":
+                output = self.mix((np.sqrt(a), x_t), (-np.sqrt(1 - a), output))
+            return output if style.clip is None else output.clip(-style.clip, style.clip)
+
+        def mean(self, x0, x_t, t, s):
+            a, b, alpha, beta, tilde = self.levels(t, s)
+            plain = self.mix((np.sqrt(b) * beta / (1 - a), x0), (np.sqrt(alpha) * (1 - b) / (1 - a), x_t))
+            if style.mean_form == "epsilon":
+                other = self.mix(
+                    (alpha**-0.5, x_t), (-beta / np.sqrt(alpha * (1 - a)), self.epsilon(a, x_t, x0))
+                )
+                return np.where(col(alpha, x0) > 1e-4, other, plain)
+            if style.mean_form == "ddim":
+                return self.mix(
+                    (np.sqrt(b), x0), (np.sqrt(np.maximum(1 - b - tilde, 0)), self.epsilon(a, x_t, x0))
+                )
+            if style.mean_form == "gain":
+                gain = np.sqrt(alpha) * (1 - b) / (1 - a)
+                return self.mix((np.sqrt(b) - gain * np.sqrt(a), x0), (gain, x_t))
+            if style.mean_form == "precision":
+                precision = alpha / beta + 1 / (1 - b)
+                other = self.mix(
+                    (np.sqrt(b) / (1 - b) / precision, x0), (np.sqrt(alpha) / beta / precision, x_t)
+                )
+                return np.where(col(s, x0) >= 0, other, x0)
+            return plain
+
+        def q_sample(self, x0, t, noise):
+            return self.mix((np.sqrt(self.ab[t + 1]), x0), (np.sqrt(1 - self.ab[t + 1]), noise)).astype(
+                x0.dtype
+            )
+
+        def q_posterior(self, x0, x_t, t):
+            return self.mean(x0, x_t, t, t - 1).astype(x0.dtype), self.levels(t, t - 1)[4]
+
+        def ddpm_step(self, x_t, output, t, s, noise):
+            a, _, _, beta, tilde = self.levels(t, s)
+            variance = beta if style.variance == "beta" else tilde
+            std = np.exp(np.log(variance).astype(x_t.dtype) / 2) if style.log_variance else np.sqrt(variance)
+            mean = self.mean(self.x0(a, x_t, output), x_t, t, s)
+            return (mean + self.mix((np.where(s >= 0, std, 0 * std), noise))).astype(x_t.dtype)
+
+        def ddim_step(self, x_t, output, t, s, eta, noise):
+            a, b, _, _, tilde = self.levels(t, s)
+            x0, variance = self.x0(a, x_t, output), eta**2 * tilde
+            direction = np.sqrt(np.maximum(1 - b - variance, 0))
+            return self.mix(
+                (np.sqrt(b), x0), (direction, self.epsilon(a, x_t, x0)), (np.sqrt(variance), noise)
+            ).astype(x_t.dtype)
+
+    class OwnNoise(Generated):
+        def ddpm_step(self, x_t, output, t, s):
+            noise = np.random.standard_normal(x_t.shape) if style.noise == "own" else box_muller(x_t.shape)
+            return super().ddpm_step(x_t, output, t, s, noise.astype(x_t.dtype))
+
+    return Generated if style.noise == "given" else OwnNoise
+
+
+@pytest.mark.parametrize("count", [30, pytest.param(1000, marks=pytest.mark.slow)])
+def test_generated_subjects_conform(count):
+    @settings(
+        max_examples=count,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=["generate"],
+    )
+    @given(schedules(), styles)
+    def conforms(schedule, style):
+        (report,) = alphabar.check(subject_of(schedule, style)).subjects
+        assert report.verdict == "conforms", [(finding.message, finding.worst) for finding in report.findings]
+
+    conforms()

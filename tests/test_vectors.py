@@ -1,0 +1,129 @@
+"""The committed vectors: fresh, valid, portable, and met by every backend."""
+
+import json
+import re
+
+import jsonschema
+import numpy as np
+import pytest
+
+from alphabar import Diffusion, schedules, spec
+from alphabar.backends import BACKENDS, to_numpy
+from alphabar.conformance import generate, vectors
+from alphabar.conformance.dtypes import ACCURATE, DTYPES, ROUNDOFF, TINY, exact_in_all
+from alphabar.conformance.ops import OPS, OTHER_CHECKS, requirement_of
+
+FILES = sorted(spec.VECTORS.glob("*.json"))
+
+
+def load(name):
+    return json.loads((spec.VECTORS / f"{name}.json").read_text())
+
+
+def assert_accurate(got, values, dtype="float64"):
+    want, data, table = (np.array(values[name], float) for name in ("want", "data_scale", "table_scale"))
+    error = abs(to_numpy(got).astype(float).reshape(want.shape) - want)
+    assert (error <= ROUNDOFF[dtype] * data + ACCURATE * table + TINY[dtype]).all()
+
+
+def test_generated_files_are_fresh():
+    fresh = generate.files()
+    stored = {
+        path.relative_to(spec.ROOT).as_posix(): path.read_bytes() for path in spec.ROOT.glob("*/*.json")
+    }
+    stale = sorted(name for name in fresh | stored if fresh.get(name) != stored.get(name))
+    assert not stale, "run: python -m alphabar.conformance.generate"
+
+
+def test_vectors_are_small():
+    assert sum(path.stat().st_size for path in FILES) < 10_000_000
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_stock_parser_reads_each_file_and_it_fits_its_schema(path):
+    def integer(text):
+        assert abs(int(text)) <= 2**53
+        return int(text)
+
+    content = json.loads(path.read_text(), parse_constant=pytest.fail, parse_int=integer)
+    assert content["spec"] == spec.VERSION
+    if "cases" in content:
+        assert len({case["id"] for case in content["cases"]}) == len(content["cases"])
+        content["cases"] = content["cases"][::8]  # the validator is slow, and the cases are alike
+    schema = spec.SCHEMAS / f"{'operation' if 'cases' in content else path.stem}.schema.json"
+    jsonschema.validate(content, json.loads(schema.read_text()))
+
+
+@pytest.mark.parametrize("op", ["q_sample", "q_posterior", "ddpm_step", "ddim_step", "path_terms"])
+def test_inputs_are_exact_in_every_dtype(op):
+    for case in vectors.golden_cases(op):
+        for values in case.inputs.values():
+            np.testing.assert_array_equal(exact_in_all(values), values)
+            for kind in DTYPES.values():
+                np.testing.assert_array_equal(values.astype(kind).astype(float), values)
+
+
+def test_every_requirement_that_is_cited_is_in_the_text():
+    text = "".join(path.read_text() for path in spec.ROOT.glob("*.md"))
+    defined = re.findall(r"^#+ ([A-Z]+-\d+):", text, re.MULTILINE)
+    cited = set(re.findall(r"\b(?!UTF)[A-Z]{3,5}-\d+\b", text)) | {
+        requirement_of(name)[0] for name in (*OPS, *OTHER_CHECKS)
+    }
+    assert len(defined) == len(set(defined))
+    assert cited <= set(defined)
+
+
+def test_the_backends_schedules_are_the_named_ones():
+    made = {
+        "linear": schedules.linear(1000),
+        "scaled-linear": schedules.scaled_linear(1000),
+        "cosine": schedules.cosine(1000),
+        "sigmoid": schedules.sigmoid(1000),
+        "sigmoid-alpha-bar": schedules.sigmoid_alpha_bar(1000),
+        "zero-snr": schedules.zero_terminal_snr(schedules.scaled_linear(1000)),
+    }
+    for each in load("schedules")["schedules"]:
+        if each["recipe"]:
+            assert_accurate(made.pop(each["id"]), each["betas"])
+    assert not made
+
+
+def test_the_backends_lists_are_the_golden_ones():
+    for each in load("timesteps")["lists"]:
+        diffusion = Diffusion(np.full(each["total"], 0.01), spacing=each["spacing"], offset=each["offset"])
+        if each["levels"] is None:
+            with pytest.raises(ValueError, match=each["spacing"]):
+                diffusion.timesteps(each["count"])
+        else:
+            assert [step + 1 for step in diffusion.timesteps(each["count"])] == each["levels"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_stream_on(backend, dtype):
+    pytest.importorskip(backend)
+    diffusion = Diffusion([0.5], backend, dtype)
+    for each in load("stream")["draws"]:
+        got = diffusion.normals(
+            (1, len(each["words"])), int(each["seed"]), each["draw"], first_row=each["row"]
+        )
+        assert_accurate(got, each["normals"], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_trajectories_on(backend, dtype):
+    pytest.importorskip(backend)
+    for each in load("trajectories")["trajectories"]:
+        betas = vectors.schedules()[each["schedule"]].betas
+        diffusion = Diffusion(
+            betas, backend, dtype, variance=each["conventions"]["variance"], spacing="trailing"
+        )
+        gains = dict(zip(each["levels"], each["gains"], strict=True))
+
+        def model(x_t, t, gains=gains):
+            return gains[int(t[0]) + 1] * x_t
+
+        states = diffusion.sample(model, (2, 5), len(gains), each["eta"], int(each["seed"]), trajectory=True)
+        for got, values in zip(to_numpy(states), each["states"], strict=True):
+            assert_accurate(got, values, dtype)
