@@ -85,7 +85,12 @@ def fused(run: Run) -> Advance:
     model, plan, backend, c = run.model, run.plan, run.model.backend, run.model.conventions
     if run.given_noise is not None or c.clip == "dynamic" or c.learned:
         return stepwise(run, compiled=True)
-    kernel = _kernel(backend, model.working, c, run.shape, plan.used)
+    if backend.name == "numpy":
+        from alphabar.backends import numba_kernels
+
+        kernel = numba_kernels.fused_step(model.working, c.clip if isinstance(c.clip, tuple) else None)
+    else:
+        kernel = _inductor_step(backend, model.working, c, run.shape, plan.used)
 
     def advance(x: Array, start: int, stop: int) -> Array:
         labels = plan.labels[start:stop]
@@ -154,13 +159,9 @@ def _traced_step(
 
 
 @functools.lru_cache(maxsize=64)
-def _kernel(
+def _inductor_step(
     backend: Backend, dtype: str, c: Conventions, shape: tuple[int, ...], used: tuple[bool, ...]
 ) -> Function:
-    if backend.name == "numpy":
-        from alphabar.backends import numba_kernels
-
-        return numba_kernels.fused_step(dtype, c.clip if isinstance(c.clip, tuple) else None)
     # With more axes than the stream has, Inductor would gather the noise element by element.
     flat = (shape[0], math.prod(shape[1:]))
     step = _traced_step(backend, dtype, c, flat, used)

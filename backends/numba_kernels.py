@@ -3,7 +3,8 @@
 import functools
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numba
@@ -15,10 +16,10 @@ from alphabar.backends.adapters.base import Array, Function
 from alphabar.backends.numba_noise import inlined, jit, tile_drawer
 
 _TILE = 768  # blocks, of two elements each: a tile's arrays stay in the first-level cache
-_STRETCH = 4 * _TILE
+_STRETCH = 8 * _TILE
 _CLAIMED, _FINISHED = 0, 1
-# Elements for each thread, with noise and without. Fewer take less time than waking the thread.
-_LEAST_DRAWN, _LEAST_PLAIN = 2**16, 2**19
+_LEAST_FOR_A_THREAD = 2**16  # elements; fewer take less time than waking it
+_WORTH_A_SLEEP = 2**19  # elements
 
 
 def normals(dtype: str, shape: tuple[int, ...], words: Array) -> Array:
@@ -30,11 +31,17 @@ def normals(dtype: str, shape: tuple[int, ...], words: Array) -> Array:
 
 
 def fused_step(dtype: str, clip: tuple[float, float] | None) -> Function:
-    """(x_t, output, a `Step`'s weights, one line of `Source.words` if it draws noise) to x_s."""
-    kernel = _kernel(dtype, clip)
+    """(x_t, output, a `Step`'s weights, one line of `Source.words` if it draws noise) to x_s. For one run."""
+    kernel, buffers = _kernel(dtype, clip), [np.empty(0), np.empty(0)]
+    unshared = sys.getrefcount(buffers[0])
 
     def step(x: Array, output: Array, weights: Any, words: Array = None) -> Array:
-        out = np.empty(x.shape, dtype)
+        # Fresh pages would cost as much as the step. So, as NumPy does with its temporaries, the state
+        # before last is written over, unless anything else still refers to it.
+        buffers.reverse()
+        if buffers[0].shape != x.shape or sys.getrefcount(buffers[0]) > unshared:
+            buffers[0] = np.empty(x.shape, dtype)
+        out = buffers[0]
         _share(
             kernel,
             1 if words is None else len(x),
@@ -54,11 +61,15 @@ def _share(
 ) -> None:
     """Run a kernel on every block of a flat array, on several threads if it is large."""
     arguments = (np.zeros(2, np.int64), len(out) // rows, out, x, output, weights, words)
-    threads = len(out) // (_LEAST_PLAIN if words is None else _LEAST_DRAWN)
-    if threads > 1:
-        for _ in range(min(threads, numba.config.NUMBA_NUM_THREADS) - 1):
-            _pool(os.getpid()).submit(kernel, False, *arguments)
+    threads = len(out) // _LEAST_FOR_A_THREAD
+    if threads < 2 or words is None:  # without noise, memory sets the pace, and sharing it costs more
+        kernel(True, *arguments)
+        return
+    others = range(min(threads, numba.config.NUMBA_NUM_THREADS) - 1)
+    helpers = [_pool(os.getpid()).submit(kernel, False, *arguments) for _ in others]
     kernel(True, *arguments)
+    if len(out) > _WORTH_A_SLEEP:  # until they return they hold arrays that could be reused
+        wait(helpers)
 
 
 def _fetch_and_add(typing: Any, counters: Any, index: Any, amount: Any) -> tuple[Any, Function]:

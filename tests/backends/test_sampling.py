@@ -114,7 +114,7 @@ def test_the_model_is_called_once_a_step_and_its_arrays_are_left_alone(compiling
 
     def model(x, t):
         output = 0.5 * x
-        calls.append((x, floats(x), output, t))
+        calls.append((x[:], floats(x), output, t))  # a view must keep the array from being reused too
         return output
 
     d.sample(model, SHAPE, 4, compile=compiled)
