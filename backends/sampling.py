@@ -71,7 +71,10 @@ class Sampling(Reverse):
             )
             memory = self._memory(model, keep=compile and self.backend.uses_xla)
             noise = None if noise is None else self._given("noise", noise, (plan.count, *shape))
-            x = self._draw(shape, source, 0, compile) if x_T is None else self._given("x_T", x_T, shape)
+            if x_T is None:
+                x = self._draw(shape, source, 0, compile)
+            else:
+                x = self.backend.expendable(self._given("x_T", x_T, shape))
             run = Run(memory.model, plan, shape, source, noise)
             if not compile:
                 advance = loops.stepwise(run, compiled=False)
@@ -82,7 +85,7 @@ class Sampling(Reverse):
                     return o.result(self._run(advance, x, bar, memory.strides))
                 states = [o.result(x)]
                 for i in range(plan.count):
-                    x = advance(x, i, i + 1)
+                    x = advance(self.backend.expendable(x), i, i + 1)
                     states.append(o.result(x))
                     bar.update(i + 1)
                 return self.backend.xp.stack(states)

@@ -59,6 +59,13 @@ class Adapter(Backend):
     def erfc(self, x: Array) -> Array:
         return jax.lax.erfc(x)
 
+    def specialise(self, fn: Function, *example: Array) -> Function:
+        compiled: Function = jax.jit(fn, donate_argnums=0 if len(example) > 1 else ())
+        return compiled
+
+    def expendable(self, x: Array) -> Array:
+        return jnp.copy(x)
+
     def compile(self, fn: Function) -> Function:
         compiled: Function = jax.jit(fn)
         return compiled

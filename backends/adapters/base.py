@@ -126,8 +126,15 @@ class Backend(abc.ABC):
         """`fn` under the framework's compiler."""
 
     def specialise(self, fn: Function, *example: Array) -> Function:
-        """`fn` compiled for arrays exactly like these. Its calls skip the checks that `compile`'s make."""
+        """`fn` compiled for arrays exactly like these. Its calls skip the checks that `compile`'s make.
+
+        With several arguments, the first must be `expendable`: the result may take its memory.
+        """
         return self.compile(fn)
+
+    def expendable(self, x: Array) -> Array:
+        """`x`, or a copy if a kernel would use it up."""
+        return x
 
     def compile_kernel(self, fn: Function) -> Function:
         """`fn`, specialised at its first call. Later calls must pass the same shapes and dtypes."""
