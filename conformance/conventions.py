@@ -1,8 +1,9 @@
 """The legitimate choices (spec/conventions.md), and how a subject's declaration is read."""
 
 import difflib
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .errors import CannotRun
@@ -64,6 +65,10 @@ def seen_by(method: str, conventions: Conventions) -> Conventions:
     plain = {key: value for key, value in conventions.items() if "." not in key}
     prefix = method + "."
     return plain | {key[len(prefix) :]: value for key, value in conventions.items() if key.startswith(prefix)}
+
+
+def combinations(group: Mapping[str, tuple[Any, ...]]) -> Iterator[Conventions]:
+    return (dict(zip(group, values, strict=True)) for values in itertools.product(*group.values()))
 
 
 def _is_number(value: object) -> bool:

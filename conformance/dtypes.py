@@ -15,9 +15,10 @@ DTYPES: dict[str, Any] = {
     "float16": np.float16,
     "bfloat16": ml_dtypes.bfloat16,
 }
-ROUNDOFF = {name: float(ml_dtypes.finfo(kind).eps) / 2 for name, kind in DTYPES.items()}
-TINY = {name: float(ml_dtypes.finfo(kind).smallest_normal) for name, kind in DTYPES.items()}
-LARGEST = {name: float(ml_dtypes.finfo(kind).max) for name, kind in DTYPES.items()}
+_finfo: Any = ml_dtypes.finfo
+ROUNDOFF = {name: float(_finfo(kind).eps) / 2 for name, kind in DTYPES.items()}
+TINY = {name: float(_finfo(kind).smallest_normal) for name, kind in DTYPES.items()}
+LARGEST = {name: float(_finfo(kind).max) for name, kind in DTYPES.items()}
 CONFORMANT = 2.0**-24
 ACCURATE = 2.0**-53
 

@@ -134,7 +134,7 @@ def _conventions(exam: Exam) -> dict[str, Any]:
 
 
 def _curves(exams: list[Exam]) -> list[Curve]:
-    """One for each operation and dtype: of the configurations, one that fails, and that has the most steps."""
+    """One for each operation and dtype, from a configuration that fails, and at the most steps."""
 
     def interest(curve: Curve) -> tuple[bool, int]:
         return any(isinstance(ratio, str) or ratio > 1 for ratio in curve.ratio), len(curve.t)

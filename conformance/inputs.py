@@ -68,7 +68,7 @@ def output_for(x0: Array, x_t: Array, alpha_bar: Array, prediction: str) -> Arra
     signal, noise = np.sqrt(alpha_bar), np.sqrt(1 - alpha_bar)
     if prediction == "x0":
         return x0
-    return (x_t - signal * x0) / noise if prediction == "epsilon" else (signal * x_t - x0) / noise
+    return np.asarray((x_t - signal * x0 if prediction == "epsilon" else signal * x_t - x0) / noise)
 
 
 # How far the decoder's mean lies from the data, in units of √β_1. A floor of 1e-12 shows at about 7.

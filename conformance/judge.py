@@ -101,7 +101,9 @@ def _overflows(trial: Trial, golden: Golden) -> Array:
     if "x_t" in case.inputs:
         alpha_bar = case.schedule.alpha_bar[case.t][:, None]
         smaller = np.where(alpha_bar > 0, np.minimum(alpha_bar, 1 - alpha_bar), 1)
-        size = (1 + abs(case.inputs["x_t"]) + abs(case.inputs.get("output", case.inputs.get("x0", 0)))) / np.sqrt(smaller)
+        size = (
+            1 + abs(case.inputs["x_t"]) + abs(case.inputs.get("output", case.inputs.get("x0", 0)))
+        ) / np.sqrt(smaller)
         peak = np.maximum(peak, size if size.shape == peak.shape else size.max(1, keepdims=True))
     return np.asarray(lost & (4 * peak > LARGEST[trial.dtype]))
 

@@ -29,7 +29,8 @@ def _named(name: str, options: dict[str, Any]) -> str:
 def defined(op: Op, schedule: Schedule, t: Array, prediction: str) -> Array:
     """The rows that have an answer. ε says nothing of x_0 in pure noise, nor x_0 of ε in clean data."""
     alpha_bar = schedule.alpha_bar[t]
-    valid = (alpha_bar >= 0) & ((alpha_bar < 1) | (t == 0))
+    sound = np.logical_and.accumulate((schedule.beta >= 0) & (schedule.beta <= 1))
+    valid = sound[t] & ((alpha_bar < 1) | (t == 0))
     if "prediction" not in op.conventions:
         return np.asarray(valid)
     pure_noise = schedule.beta[t] == 1
@@ -43,7 +44,7 @@ def _cases(op: Op, schedule: Schedule, name: str, t: Any, s: Any, purpose: str) 
     if op.name == "ddim_inversion_step":
         t, s = s, t
     support = np.array([defined(op, schedule, t, prediction) for prediction in PREDICTIONS])
-    groups: list[tuple[str, Array, dict[str, list[Any]]]] = [
+    groups: list[tuple[str, Any, dict[str, list[Any]]]] = [
         ("", support.all(0), {}),
         ("-pure-noise", ~support[0], {"prediction": ["x0", "v"]}),
         ("-from-clean", ~support[1], {"prediction": ["epsilon", "v"]}),
@@ -100,7 +101,8 @@ def golden_cases(op: Op) -> Iterator[Case]:
                 (t, s) for t in (2, 5, last - 1, last) for s in sorted({0, 1, t // 2, t - 2}) if s < t - 1
             ]
         if op.is_step:
-            yield from _cases(op, schedule, "strided", *zip(*pairs, strict=True), "wrong-landing, not-finite")
+            starts, ends = np.transpose(pairs)
+            yield from _cases(op, schedule, "strided", starts, ends, "wrong-landing, not-finite")
         if op.name == "vlb_term" and name in ("uneven", "linear", "cosine"):
             yield from _decoder(schedule)
 
@@ -109,7 +111,7 @@ def golden_cases(op: Op) -> Iterator[Case]:
 def sweeps(
     name: str, schedule: Schedule, prediction: str, strided: bool, etas: tuple[float, ...]
 ) -> list[Case]:
-    """Every t of a schedule, mixed within each batch. The η take turns, so each sweep has one."""
+    """Every t of a schedule, mixed within each batch: single steps and strides by turns, one for each η."""
     op = OPS[name]
     if "t" not in op.others:
         return list(_whole_schedule(op, schedule))
@@ -129,7 +131,7 @@ def sweeps(
         and name == "ddim_step"
         and defined(op, schedule, order.max(keepdims=True), prediction).all()
     ):
-        # From almost pure noise DDIM's radicand all but vanishes, and rounding takes only some of them below zero.
+        # From almost pure noise the radicand all but vanishes; rounding takes only some below zero.
         s = np.unique(np.linspace(0, len(schedule) - 1, 32).astype(int))
         cases.append(make_case(name, schedule, "from-the-top", np.full(len(s), len(schedule)), s, eta=1.0))
     for turn, eta in enumerate(etas or [None] * len(landings)):
@@ -150,6 +152,16 @@ def sweeps(
     return cases
 
 
+def standard_sweeps(
+    name: str, schedules: list[Schedule], prediction: str, strided: bool, etas: tuple[float, ...]
+) -> Iterator[Case]:
+    """The η take turns, so that each sweep has one."""
+    for turn, schedule in enumerate(schedules):
+        yield from sweeps(
+            name, schedule, prediction, strided, (etas * len(STANDARD))[turn : turn + 1 + strided]
+        )
+
+
 def own_schedule_ends(op: Op, schedule: Schedule) -> Iterator[Case]:
     """What the golden vectors add to the sweeps, for a schedule that they do not hold."""
     last = len(schedule)
@@ -163,7 +175,8 @@ def own_schedule_ends(op: Op, schedule: Schedule) -> Iterator[Case]:
         )
     elif op.is_step:
         pairs = sorted({(t, s) for t in (1, min(2, last), last) for s in (0, 1, t // 2, t - 1) if s < t})
-        yield from _cases(op, schedule, "ends", *zip(*pairs, strict=True), "")
+        starts, ends = np.transpose(pairs)
+        yield from _cases(op, schedule, "ends", starts, ends, "")
 
 
 def layouts(

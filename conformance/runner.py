@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -12,7 +13,8 @@ import numpy as np
 
 from alphabar import spec
 
-from . import vectors
+from . import plan, vectors
+from .cases import Case
 from .checks.bayes import check_bayes
 from .checks.exam import Exam
 from .checks.loops import check_loop
@@ -20,6 +22,7 @@ from .checks.state import check_state
 from .checks.tables import check_tables, read_own_schedule
 from .checks.timesteps import check_timesteps
 from .checks.values import check_method
+from .conventions import DEFAULTS
 from .dtypes import DTYPES
 from .errors import CannotRun
 from .findings import summarise
@@ -30,7 +33,7 @@ from .subjects import targets
 from .subjects.channels import ProcessChannel, ThreadChannel
 from .subjects.command import CommandChannel
 from .subjects.driver import Driver
-from .subjects.messages import Channel, Description, Load
+from .subjects.messages import Channel, Description, Family, Load
 
 Progress = Callable[[str, float], None]
 
@@ -51,7 +54,7 @@ def check(
 ) -> Report:
     """Check each subject: a target as the command takes it, a class, an instance, or a live scheduler.
 
-    A target that is given by name runs in a child process. With no subject, every installed backend is checked.
+    A target that is given by name runs in a child process. With none, every installed backend is checked.
     A subject that cannot be loaded gets the verdict "error"; a bad option raises `CannotRun`.
     """
     dtypes, commands = _listed(dtype), _listed(command)
@@ -118,14 +121,34 @@ def _checks(exam: Exam) -> Iterator[tuple[str, Callable[[], None]]]:
     yield "state", partial(check_state, exam)
 
 
+def _likely_cases() -> Iterator[Case]:
+    standard = [vectors.schedules()[name] for name in STANDARD]
+    for name in ("q_sample", "ddpm_step", "q_posterior", "ddim_step", "v_target"):
+        op = OPS[name]
+        vectors.golden_cases(name)
+        yield from plan.standard_sweeps(
+            name, standard, "epsilon", op.is_step, plan.ETAS * ("eta" in op.others)
+        )
+
+
+def _load(driver: Driver) -> Family:
+    """While a framework is being imported, the oracle works out the answers that most subjects need."""
+    pool = ThreadPoolExecutor(1)
+    loading = pool.submit(driver.family)
+    pool.shutdown(wait=False)
+    for case in _likely_cases() if not wait([loading], 0.02).done else ():
+        if loading.done():
+            break
+        case.golden(DEFAULTS)
+    return loading.result()
+
+
 def _check_one(
     driver: Driver, command: str | None, asked: list[str], steps: int | None, progress: Progress
 ) -> SubjectReport:
     progress("loading", 0.0)
     driver.start()
-    for name in ("q_sample", "ddpm_step", "ddim_step"):  # while the subject loads
-        vectors.golden_cases(name)
-    family = driver.family()
+    family = _load(driver)
     abandoned: set[str] = set()
     parts = [part if steps is None else replace(part, step_counts=(steps,)) for part in family.parts]
     exams = [Exam(driver, i, part, _dtypes(part, asked), command, abandoned) for i, part in enumerate(parts)]

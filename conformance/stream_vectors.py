@@ -37,7 +37,7 @@ class StreamFile(Struct, forbid_unknown_fields=True):
 
 
 class Trajectory(Struct, forbid_unknown_fields=True):
-    """A loop over `levels` whose model returns gains[i] · x_t in step i. `states` is x_T, and each step's result."""
+    """A loop whose model returns gains[i] · x_t in step i. `states` is x_T, and each step's result."""
 
     id: str
     schedule: str

@@ -28,7 +28,7 @@ class Values(Struct, forbid_unknown_fields=True):
 
     @classmethod
     def of(cls, golden: Golden) -> "Values":
-        """Scales are rounded up to three digits, which keeps the files small and the same on every platform."""
+        """Scales are rounded up to three digits, which keeps the files small and alike everywhere."""
         data, table = (
             [[float(f"{x * 1.005:.3g}") if math.isfinite(x) else None for x in row] for row in scale]
             for scale in (golden.data_scale, golden.table_scale)

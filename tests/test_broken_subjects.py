@@ -27,7 +27,10 @@ class Mine:
         ab = self.ab[t].reshape(-1, *[1] * (x0.ndim - 1))
         return (ab**0.5 * noise - (1 - ab) ** 0.5 * x0).astype(x0.dtype)
 """
-HELPER = "open('pid', 'w').write(str(subprocess.Popen(['sleep', '600'], start_new_session={}).pid)); time.sleep(0.3)"
+HELPER = (
+    "helper = subprocess.Popen(['sleep', '600'], start_new_session={}); "
+    "print(helper.pid, file=open('pid', 'w'), flush=True); time.sleep(0.3)"
+)
 BODIES = {
     "raise KeyError('lost')": "KeyError: 'lost'",
     "sys.exit(0)": "SystemExit",

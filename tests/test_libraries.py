@@ -1,4 +1,4 @@
-"""Released libraries: their known faults are found and named, their right paths pass, and reproductions run."""
+"""Released libraries: their faults are found and named, their right paths pass, and reproductions run."""
 
 import functools
 import json

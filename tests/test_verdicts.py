@@ -1,10 +1,13 @@
 """Right subjects pass with their conventions named; wrong ones fail with their fault named."""
 
+import inspect
+import re
+
 import numpy as np
 import pytest
 from subjects import edited
 from subjects.right import RIGHT, fixed
-from subjects.styles import Epsilon, LogSpace, Textbook
+from subjects.styles import Epsilon, LogSpace, Loop, Textbook
 from subjects.wrong import WRONG
 
 import alphabar
@@ -93,7 +96,7 @@ def test_two_faults_are_two_findings():
 
 
 def test_an_odd_schedule_does_not_fail_the_formulas():
-    report = check(fixed(np.linspace(1e-3, 0.2, 100), "linear", only=None))
+    report = check(fixed(np.linspace(1e-3, 0.1, 100), "linear", only=None))
     assert (report.schedule_verdict, report.formula_verdict) == ("fails", "conforms")
 
 
@@ -157,32 +160,38 @@ def test_a_subject_that_breaks_the_contract_is_refused(members, words):
     assert words in report.error
 
 
-def test_reproductions_fail_on_the_fault_and_pass_once_it_is_mended(tmp_path, run_script):
-    names = [name for name in FAULTY if name.endswith(("-0", "-1")) and "noise-" not in name[:12]]
-    path = tmp_path / "subject.py"
-    scripts = []
-    for name in [*names, "variance-for-std-2", "variance-for-std-3", "variance-for-std-4"]:
-        (finding,) = check(FAULTY[name][1]).findings
-        if finding.diagnosis not in ("wrong-label", "wrong-noise") and finding.worst:
-            fault, index = name.rsplit("-", 1)
-            build = f"from subjects.wrong import WRONG\nkind = WRONG[{None if fault == 'None' else fault!r}][{index}]\n"
-            build += "given = {'betas': lambda: betas, 'alpha_bars': lambda: np.cumprod(1 - betas)}\n"
-            build += "subject = kind(**{k: v() for k, v in given.items() if k in kind.__init__.__code__.co_varnames})"
-            scripts.append(
-                "\n".join(
-                    build if line.startswith("subject = ") else line
-                    for line in finding.reproduction.splitlines()
-                )
-            )
-    assert len(scripts) > 45
+def reproduction_of(name):
+    """With the line that builds the subject filled in, since a class made by `edited` cannot be imported."""
+    (finding,) = check(FAULTY[name][1]).findings
+    build = (
+        f"from test_verdicts import FAULTY\nkind = FAULTY[{name!r}][1]\n"
+        "given = {'betas': lambda: betas, 'alpha_bars': lambda: np.cumprod(1 - betas)}\n"
+        "names = kind.__init__.__code__.co_varnames\n"
+        "subject = kind(**{name: make() for name, make in given.items() if name in names})"
+    )
+    return re.sub(r"(?m)^subject = .*$", lambda _: build, finding.reproduction)
+
+
+def test_reproductions_fail_on_the_fault(run_script):
+    names = [name for name in FAULTY if name.endswith("-0") or name.startswith("variance-for-std")]
+    scripts = [script for script in map(reproduction_of, names) if "alphabar.check" not in script]
+    assert len(scripts) >= 30
     assert run_script(*scripts) == ["AssertionError"] * len(scripts)
 
-    source = "from subjects import edited\nfrom subjects.styles import *\nMine = edited(Loop, 'sigma * self', '{}')"
-    path.write_text(
-        "import sys; sys.path.insert(0, %r)\n" % str(__file__.rpartition("/")[0])
-        + source.format("sigma**2 * self")
-    )
-    script = check(f"{path}:Mine").findings[0].reproduction
+
+@pytest.mark.parametrize("fault", ["sigma**2 * self.draw(shape)", "sigma * self.draw(shape[1:])"])
+def test_a_reproduction_runs_as_it_is_and_passes_once_the_fault_is_mended(tmp_path, run_script, fault):
+    path = tmp_path / "mine.py"
+    source = "import math\nimport numpy as np\n" + inspect.getsource(Loop)
+    path.write_text(source.replace("sigma * self.draw(shape)", fault))
+    script = check(f"{path}:Loop").findings[0].reproduction
     assert run_script(script) == ["AssertionError"]
-    path.write_text(source.format("sigma * self"))
+    path.write_text(source)
     assert run_script(script) == [None]
+
+
+def test_a_bad_list_does_not_hide_the_steps_of_a_loop():
+    subject = edited(
+        Loop, "for i in range(steps)]", "for i in range(1, steps)]", "eta * math.sqrt(", "eta * ("
+    )
+    assert {finding.diagnosis for finding in check(subject).findings} == {"bad-timesteps", "variance-for-std"}

@@ -1,21 +1,17 @@
 """Finds the one set of legitimate conventions that best explains a method's answers."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import replace
-
 import numpy as np
 
 from ..cases import key as key_of
-from ..conventions import CHOICES, LEARNED, Conventions
+from ..conventions import CHOICES, LEARNED, Conventions, combinations
 from ..diagnosis.mutations import outcomes
 from ..dtypes import Array
 from ..judge import Judgement, Trial, judge
-from ..oracle.tables import FORMS, Tables
+from ..oracle.tables import FORMS
+from .clipping import suggested_clips
 from .exam import Exam
 
 NEVER_DETECTED = ("prediction", "eta", "decoder")
-_QUANTILES = (0.995, 0.999, 0.99, 0.95, 0.9)
 _PROBE_ROWS = 24
 
 Options = dict[str, tuple[object, ...]]
@@ -69,7 +65,7 @@ def _probe(trial: Trial, rows: Array | None = None) -> Trial:
 
 
 def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgement]:
-    """Judge all the trials of one method under the conventions that fit them best, given those that are fixed."""
+    """Judge one method's trials under the conventions that fit best, given those that are fixed."""
     op = trials[0].case.op
     conventions = starting_point(exam, op.name, fixed)
     free = tuple(key for key in op.conventions if key not in fixed and key not in NEVER_DETECTED)
@@ -101,11 +97,15 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
         for group in [*_groups(exam, op.name, free), None]:
             if misfit == (0.0, 0):
                 return best
-            changes = _clips(exam, probes, best, free) if group is None else _combinations(group)
+            changes = suggested_clips(exam, probes, best, free) if group is None else combinations(group)
             for candidate in _promising(probes, best, [best | change for change in changes]):
-                if (score := _misfit(probes, candidate)) < misfit and (
-                    group is not None or _decisive(score, misfit)
-                ):
+                score = _misfit(probes, candidate)
+                # A range read off the numbers can soak up part of any fault, and so can taking DDPM's step
+                # at η = 1. Each must explain nearly all.
+                free_hand = group is None or (
+                    candidate["sampler"] != best["sampler"] and exam.names(op.name, "eta")
+                )
+                if score < misfit and (not free_hand or score[0] < misfit[0] / 4):
                     best, misfit = candidate, score
         if best == before:
             break
@@ -126,70 +126,6 @@ def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventi
         return sum(_excess(miss / budget) for miss, budget in zip(misses, budgets, strict=True))
 
     return sorted((each for each in candidates if each in distinct.values()), key=roughly)[:2]
-
-
-def _decisive(score: tuple[float, int], misfit: tuple[float, int]) -> bool:
-    """A range read off the numbers can soak up part of any fault, so it must explain nearly all."""
-    return score[0] < misfit[0] / 4
-
-
-def _combinations(group: Options) -> Iterator[Conventions]:
-    return (dict(zip(group, values, strict=True)) for values in itertools.product(*group.values()))
-
-
-def _clips(
-    exam: Exam, probes: list[Trial], conventions: Conventions, free: tuple[str, ...]
-) -> Iterator[Conventions]:
-    """Other ranges than ±1, and dynamic thresholds, as the answers suggest them."""
-    if probes[0].case.op.name == "vlb_term":
-        clip = exam.detected.get("clip", exam.declared("vlb_term").get("clip"))
-        dynamic = {key: value for key, value in exam.detected.items() if key.startswith("dynamic")}
-        yield from [{"elbo_clip": clip} | dynamic] if "elbo_clip" in free else []
-        return
-    if "clip" not in free and (conventions["clip"] != "dynamic" or "dynamic_max" not in free):
-        return
-    for base in _combinations({key: CHOICES[key] for key in ("sampler", "clipped_epsilon") if key in free}):
-        raw, used, doubt = np.hstack([_x0_in_use(probe, conventions | base) for probe in probes])
-        bounds = [_shortest(used, doubt, side * (raw - used) > 4 * doubt) for side in (-1, 1)]
-        if "clip" in free and bounds[0] is not None and bounds[1] is not None and bounds[0] < bounds[1]:
-            yield base | {"clip": bounds[1] if bounds[0] == -bounds[1] else bounds}
-        scale = raw / used
-        largest = _shortest(
-            scale, abs(scale * doubt / used), (abs(used) < 0.9) & (scale > 0.999 * _top(scale, used, doubt))
-        )
-        for quantile in _QUANTILES if "dynamic_quantile" in free else [conventions["dynamic_quantile"]]:
-            for most in dict.fromkeys([None, largest if largest and largest > 1 else None]):
-                yield base | {"clip": "dynamic", "dynamic_quantile": quantile, "dynamic_max": most}
-
-
-def _top(scale: Array, used: Array, doubt: Array) -> float:
-    sure = (abs(used) < 0.9) & (abs(used) > 2000 * doubt)
-    return float(scale[sure].max()) if sure.any() else np.inf
-
-
-def _x0_in_use(trial: Trial, conventions: Conventions) -> Array:
-    """x̂_0 before clipping, the x̂_0 that would give the answer, and the doubt in that. A step is affine in it."""
-    case = replace(trial.case, answers={})
-    free, zero, one = (
-        case.evaluate(case.tables(Tables, conventions | {"clip": clip, "final_clip": None}, FORMS[0]))[
-            "value"
-        ]
-        for clip in (None, [0.0, 0.0], [1.0, 1.0])
-    )
-    allowed = judge(trial, conventions | {"clip": 1.0}).allowed
-    return (
-        np.array([free - zero, trial.got - zero, allowed * np.sign(one - zero)]).reshape(3, -1)
-        / (one - zero).ravel()
-    )
-
-
-def _shortest(values: Array, doubt: Array, among: Array) -> float | None:
-    """The shortest decimal within the doubt of the surest of these values."""
-    if not among.any():
-        return None
-    surest = np.flatnonzero(among)[doubt[among].argmin()]
-    near = (float(f"{values[surest]:.{digits}f}") + 0.0 for digits in range(12))
-    return next((x for x in near if abs(x - values[surest]) <= doubt[surest]), None)
 
 
 def adopt(exam: Exam, judgements: list[Judgement]) -> None:

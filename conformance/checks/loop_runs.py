@@ -1,10 +1,12 @@
 """Runs `sample` once under a recording model, with its draws replaced or left as they are."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..cases import NOISE_COLUMN, SHAPE
+from ..diagnosis import reproduction
 from ..dtypes import ROUNDOFF
 from ..oracle.tables import Schedule
 from ..subjects.messages import Calls, Injection, Reply
@@ -28,7 +30,9 @@ def takes_noise(exam: Exam) -> bool:
 def _run(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[Recording, Reply]:
     schedule, count, eta = setting
     # Short stochastic runs get the most elements, since they are the ones that can show a small error in σ.
-    volume = exam.driver.volume // (1 if count <= 12 and eta in (None, 1) else 8)
+    volume = exam.driver.volume // (
+        1 if count <= 12 and eta in (None, 1) and "sample" in exam.noise_signs else 8
+    )
     width = max(min(volume // count, 2**17) // 24, 24)
     shape = (ROWS, *exam.shape(SHAPE if replaced else (2, width, 6)))
     words = [f"{count}-steps", "" if eta is None else f"eta-{eta:g}", "" if replaced else "own-noise"]
@@ -84,6 +88,7 @@ def attempt(exam: Exam, setting: Setting, dtype: str, sign: float | None) -> Rec
         return None
     recording, reply = _run(exam, setting, dtype, sign is not None)
     recording.sign = sign or 1.0
+    reproduce = partial(reproduction.of_list, exam, schedule, count, "sample", setting.eta)
     if recording.complaint:
         exam.record(Symptom("sample", recording.name, dtype, *recording.complaint, "model"))
     elif reply.outcome == "unsupported":
@@ -93,9 +98,13 @@ def attempt(exam: Exam, setting: Setting, dtype: str, sign: float | None) -> Rec
     ):
         exam.skip("sample", dtype, timesteps.REFUSED)
     elif reply.outcome != "ok":
-        exam.broke("sample", recording.name, dtype, reply, f"with N = {count} of T = {len(schedule)}")
+        symptom = exam.broke(
+            "sample", recording.name, dtype, reply, f"with N = {count} of T = {len(schedule)}"
+        )
+        symptom.reproduce = reproduce if reply.outcome in ("exception", "refused") else str
     elif not recording.labels:
-        exam.record(Symptom("sample", recording.name, dtype, None, "sample never calls the model", "model"))
+        message = f"with N = {count}, sample never calls the model"
+        exam.record(Symptom("sample", recording.name, dtype, "bad-timesteps", message, reproduce=reproduce))
     else:
         return recording
     return None

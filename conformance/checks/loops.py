@@ -46,7 +46,7 @@ def check_loop(exam: Exam) -> None:
             if recording := attempt(exam, setting, dtypes[0], None):
                 recordings.append(recording)
                 sign = sign or replacement_sign(exam, setting, dtypes[0])
-                settings = [each for each in settings if sign or each != setting]
+                recording.name += "-first"
                 break
         else:
             return
@@ -66,7 +66,8 @@ def _conclude(exam: Exam, recordings: list[Recording]) -> None:
     lists = {each: np.array(each.labels) for each in recordings}
     flawed = [each for each in recordings if timesteps.list_flaw(lists[each], len(each.schedule), each.count)]
     valid = {each: levels.astype(np.int64) for each, levels in lists.items() if each not in flawed}
-    if trials := [trial for each, levels in valid.items() if len((trial := each.trial(levels)).case)]:
+    trials = [each.trial(levels, each in valid) for each, levels in lists.items()]
+    if trials := [trial for trial in trials if len(trial.case)]:
         conclude(exam, trials)
     for schedule in dict.fromkeys(each.schedule for each in flawed):
         found = {each.count: lists[each] for each in flawed if each.schedule is schedule}
@@ -109,7 +110,7 @@ def _step_flaw(exam: Exam, recording: Recording, levels: Array) -> str | None:
         return None
     residuals, wanted = recording.residuals, judgement.want[:, NOISE_COLUMN]
     means = np.arange(judgement.want.shape[1]) != NOISE_COLUMN
-    # Only where the noise stands clear of rounding. A wrong mean leaves more over, so then only gross flaws count.
+    # Only where the noise stands clear of rounding. Beside a wrong mean, only gross flaws count.
     floor = 256 * ROUNDOFF[recording.dtype] * abs(np.array(recording.states[1:])).max((1, 2))
     clear = (residuals.std((1, 2)) > np.maximum(floor, 1e-4)) & (levels > levels[-1])
     tolerance = 0.25 if (judgement.ratio[:, means] > 1).any() else 4 / recording.copies + 0.002

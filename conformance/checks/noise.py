@@ -78,7 +78,7 @@ def scale_trial(exam: Exam, case: Case) -> Trial | None:
     whole = [trial for trial in trials if trial is not None and len(trial.case) == len(case)]
     if not whole:
         return None
-    errors = np.mean([trial.standard_error for trial in whole], axis=0) / np.sqrt(len(whole))
+    errors = np.array([trial.standard_error for trial in whole]).mean(0) / np.sqrt(len(whole))
     return replace(whole[0], got=np.mean([trial.got for trial in whole], axis=0), standard_error=errors)
 
 
@@ -94,7 +94,8 @@ def note_sensitivity(exam: Exam, op: str, judgements: list[Judgement]) -> None:
                 together.append(POOLED_STANDARD_ERRORS * relative.mean() / np.sqrt(len(relative)))
     if each:
         exam.note(
-            f"{op} draws noise that could not be replaced, so it was checked by statistics (false alarms below "
-            f"1e-6 a run). They show a noise scale that is off by {min(together):.2%} at all steps or by "
+            f"{op} draws noise that could not be replaced, so it was checked by statistics "
+            "(false alarms below 1e-6 a run). They show a noise scale that is off by "
+            f"{min(together):.2%} at all steps or by "
             f"{max(each):.0%} at one, and a mean that is off by about {5 * max(each):.2g} σ at one."
         )

@@ -22,7 +22,7 @@ _TARGETS = np.array([0.0, 0.25, -0.5, 0.75, 2.5, -6.0])
 
 
 def _patterns() -> tuple[Array, Array, Array]:
-    """The start, the outputs and the noise of a loop whose draws are replaced. The first columns are a basis."""
+    """The start, outputs and noise of a loop whose draws are replaced. The first columns are a basis."""
     patterns = exact_in_all(
         random_for("loop").uniform(0.25, 1, (3, ROWS, 12)) * np.resize([1, 1, 1, -1, 1], 12)
     )
@@ -36,7 +36,7 @@ START, _OUTPUT, NOISE = _patterns()
 
 @dataclass(eq=False)
 class Recording:
-    """One run of a loop. `copies` is 1 if its draws are replaced, or else how many elements share each target."""
+    """One run of a loop. `copies` elements share each target, or 1 if the draws are replaced."""
 
     name: str
     schedule: Schedule
@@ -87,8 +87,13 @@ class Recording:
         steps = np.full(len(t), self.count)
         return Case(self.name, OPS["sample"], self.schedule, t, s, inputs, self.eta, steps=steps, **options)  # type: ignore[arg-type]
 
-    def trial(self, levels: Array) -> Trial:
-        """The steps as rows, taking the loop to have passed through these levels."""
+    def trial(self, levels: Array, valid: bool = True) -> Trial:
+        """The steps as rows, taking the loop to have passed through these levels.
+
+        Of a list that is not valid, only the steps from one real level down to another can be judged.
+        """
+        real = (levels == np.round(levels)) & (levels >= 1) & (levels <= len(self.schedule))
+        levels = np.where(real, levels, 0).astype(np.int64)
         x, outputs = np.array(self.states), np.array(self.outputs)
         if self.copies > 1:
             trial = self._condensed(levels, x, outputs)
@@ -100,7 +105,7 @@ class Recording:
             )
         case = trial.case
         # Once a step has gone wrong, the inputs of those after it are no fair test.
-        usable = (abs(case.inputs["x_t"]) < 1e4).all(1)
+        usable = (abs(case.inputs["x_t"]) < 1e4).all(1) & (valid | ((case.t > case.s) & (case.s > 0)))
         if self.prediction == "epsilon":
             usable &= self.schedule.beta[case.t] < 1
         return trial.rows(np.flatnonzero(usable))
@@ -111,7 +116,7 @@ class Recording:
 
     @cached_property
     def residuals(self) -> Array:
-        """Each step's noise, (steps, ROWS, elements). Among elements that share a target, the mean is affine in x_t."""
+        """Each step's noise, (steps, ROWS, elements). For one target, the mean is affine in x_t."""
         x = self._grouped(np.array(self.states))
         x = x - x.mean(-1, keepdims=True)
         slope = (x[1:] * x[:-1]).sum(-1, keepdims=True) / np.maximum(
@@ -127,7 +132,7 @@ class Recording:
             halves = np.take_along_axis(self._grouped(values), order, -1).reshape(
                 len(values), 2 * len(_TARGETS), -1
             )
-            return np.insert(halves.mean(-1), NOISE_COLUMN, at_noise, axis=1)
+            return np.insert(np.asarray(halves.mean(-1)), NOISE_COLUMN, at_noise, axis=1)
 
         freedom = x[0].size - 2 * len(_TARGETS)
         std = np.sqrt((self.residuals**2).sum((1, 2)) / freedom)

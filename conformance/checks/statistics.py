@@ -15,7 +15,7 @@ _MOST_STEPS = 64
 def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | None:
     """What is wrong with noise of shape (steps, rows, elements), of any scale in each step.
 
-    `tolerance` is the share of the noise that rounding, or the way in which it was recovered, may have disturbed.
+    `tolerance` is the share of the noise that rounding, or recovering it, may have disturbed.
     """
     draws = draws[np.isfinite(draws).all((1, 2)) & (draws != 0).any((1, 2))]
     if not len(draws):

@@ -100,7 +100,9 @@ def read_own_schedule(exam: Exam) -> bool:
 def _check_name(exam: Exam, trial: Trial) -> None:
     total = len(trial.case)
     tried: list[tuple[Recipe, Judgement]] = []
-    for recipe in recipes(exam.part.conventions["schedule"], total):
+    readings = recipes(exam.part.conventions["schedule"], total)
+    alike = [each for each in readings if each.zero_terminal_snr == trial.case.schedule.ends_in_noise]
+    for recipe in alike or readings:
         case = trial.case.rows(np.arange(total))
         case.id, case.answers = "schedule/own/all", {"": {"value": golden_betas(recipe, total)}}
         tried.append((recipe, judge(Trial(case, trial.dtype, trial.outputs, trial.got), DEFAULTS)))
@@ -115,16 +117,16 @@ def _check_name(exam: Exam, trial: Trial) -> None:
 
     def sentence(judgement: Judgement, row: int) -> str:
         return (
-            f"β at step {exam.step(row + 1)} is {trial.got[row, 0]:.6g}, but the nearest reading of the declared "
-            f"schedule, {msgspec.to_builtins(recipe)}, gives {judgement.want[row, 0]:.6g}. If other parameters are "
-            "meant, declare them"
+            f"β at step {exam.step(row + 1)} is {trial.got[row, 0]:.6g}, but the nearest reading of the "
+            f"declared schedule, {msgspec.to_builtins(recipe)}, gives {judgement.want[row, 0]:.6g}. "
+            "If other parameters are meant, declare them"
         )
 
     record(exam, judgement, judgement.bad_rows, Cause("wrong-schedule", sentence), "schedule")
 
 
 def check_tables(exam: Exam) -> None:
-    """The attributes, where there are any. One that only repeats the constructor's argument proves nothing."""
+    """The `betas` and `alpha_bars` attributes, where there are any."""
     own = exam.own_schedule
     names = ("uneven", "uneven-zero-snr", *(STANDARD if exam.part.sweep_schedules is None else ()))
     trials: dict[str, list[Trial]] = {name: [] for name in TABLES}

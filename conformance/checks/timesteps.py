@@ -96,7 +96,8 @@ def record_flaws(exam: Exam, op: str, schedule: Schedule, flawed: dict[int, Arra
     total = len(schedule)
     count = min(flawed, key=lambda count: (count < 10, count))
     found = flawed[count]
-    message = f"for N = {count} of T = {total} the list {list_flaw(found, total, count)}: it has {len(found)} steps, "
+    message = f"for N = {count} of T = {total} the list {list_flaw(found, total, count)}: "
+    message += f"it has {len(found)} steps, "
     message += shown(exam, found) + (f". So it is for {len(flawed) - 1} other N" if len(flawed) > 1 else "")
     whole = flawed.get(total, np.empty(0))
     if len(whole) == total and len(set(shift := whole - np.arange(total, 0, -1))) == 1 and len(flawed) > 1:

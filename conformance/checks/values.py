@@ -45,14 +45,12 @@ def _cases(exam: Exam, op: Op) -> Iterator[Case]:
         left_out = set(STANDARD) - {"linear", *(schedule.name for schedule in swept)}
         golden = (case for case in vectors.golden_cases(op.name) if case.schedule.name not in left_out)
         yield from (case for case in golden if _fits(exam, case))
-    for turn, schedule in enumerate(swept):
-        if own is None and "t" not in op.others:
-            break  # the golden vectors hold the standard schedules whole
-        # On the standard schedules the η take turns. A fixed schedule gets each η in each sweep.
-        chosen = etas * (1 + strided) if own else (etas * len(STANDARD))[turn : turn + 1 + strided]
-        yield from plan.sweeps(op.name, schedule, prediction, strided, chosen)
-    if own is not None:
-        yield from (case for case in plan.own_schedule_ends(op, own) if _fits(exam, case))
+        if "t" in op.others:  # for the rest, the golden vectors hold the standard schedules whole
+            yield from plan.standard_sweeps(op.name, swept, prediction, strided, etas)
+        return
+    if swept or "t" not in op.others:  # a fixed schedule gets each η in each sweep
+        yield from plan.sweeps(op.name, own, prediction, strided, etas * (1 + strided))
+    yield from (case for case in plan.own_schedule_ends(op, own) if _fits(exam, case))
 
 
 def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) -> Iterator[Case]:
@@ -71,7 +69,10 @@ def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) 
 
 
 def check_method(exam: Exam, op: Op) -> None:
-    cases = [case for case in _cases(exam, op) if len(case)]
+    by_schedule: dict[str, list[Case]] = {}
+    for case in filter(len, _cases(exam, op)):
+        by_schedule.setdefault(case.schedule.name, []).append(case)
+    cases = [case for group in by_schedule.values() for case in group]
     noisy = next((c for c in cases if calls.draws_noise(exam, c) and len(noise.noisy_rows(c)) > 1), None)
     trials: list[Trial] = []
     if noisy is not None and exam.select(noisy.schedule, exam.dtypes[0]):
@@ -81,7 +82,9 @@ def check_method(exam: Exam, op: Op) -> None:
     if not exam.names(op.name, "steps"):
         eta = max(_etas(exam, op), default=None)
         prediction = exam.conventions(op.name)["prediction"]
-        for case in plan.layouts(op, exam.schedule("uneven"), prediction, exam.part.data_rank, eta):
+        layouts = list(plan.layouts(op, exam.schedule("uneven"), prediction, exam.part.data_rank, eta))
+        # A configuration that leaves the sweeps to another leaves most of these to it too.
+        for case in layouts if exam.swept_schedules() else layouts[:1]:
             trials += _trials(exam, case, exam.dtypes[0])
     if (
         noisy is not None
@@ -144,7 +147,7 @@ def _problem(exam: Exam, case: Case, dtype: str, rows: Array, reply: Reply) -> N
 
 
 def _blame_layout(exam: Exam, op: Op) -> None:
-    """A method that breaks on a batch, but is right on the same steps in another layout, has its axes wrong."""
+    """A method that breaks on one layout, but is right on another, has its axes wrong."""
     symptoms = exam.symptoms_of(op.name)
     breaks = [symptom for symptom in symptoms if symptom.kind in ("exception", "malformed")]
     right = [j.trial.case for j in exam.judgements[op.name] if j.trial.case.exact_batch and j.passes]

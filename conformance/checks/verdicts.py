@@ -96,10 +96,10 @@ def ranges(numbers: Array) -> list[tuple[int, int]]:
 
 
 def _site(judgement: Judgement, rows: Array) -> Site:
-    """Rounding moves each error by under its budget, so by under 1 each projection onto a unit vector of them."""
+    """The signature projects the errors on fixed random directions; rounding moves each by under 1."""
     trial, ratio = judgement.trial, judgement.ratio
     finite = np.isfinite(trial.got)
-    # A fault may amplify rounding, so an error counts in budgets or in a share of its own size, whichever is more.
+    # A fault may amplify rounding, so a large error counts in shares of its own size, not in budgets.
     share = max(2.0**-10, 16 * ROUNDOFF[trial.dtype])
     scaled = np.where(finite & (ratio > 0), (trial.got - judgement.want) / judgement.allowed, 0)
     squashed = (np.arcsinh(share * np.nan_to_num(scaled)) / share).ravel()

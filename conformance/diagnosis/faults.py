@@ -4,14 +4,12 @@ Where two mutations give the same numbers, the earlier one is named. A kind with
 its behaviour, in the check that its text names.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..dtypes import DTYPES, Array, rounded
-from ..oracle.tables import Tables
-from .mutations import Mutation, Place, table
+from .changes import alpha_bar_at, guarded, half_tables, noisy, shifts, terms
+from .mutations import Mutation, table
 
 
 @dataclass(frozen=True)
@@ -23,93 +21,17 @@ class Fault:
     in_any_term: bool = False  # in an ELBO term it is named itself, not as "wrong-kl"
 
 
-def _shifts() -> Iterator[Mutation]:
-    ends: list[Callable[[Array, int], Array]] = [
-        lambda level, total: np.clip(level, 0, total),
-        lambda level, total: (level - 1) % total + 1,
-        lambda level, total: np.clip(level, 1, total),
-    ]
-    for shift, word in ((1, "late"), (-1, "early")):
-        hint = (
-            f"If its steps count from {'one less' if shift > 0 else 'one more'}, declare that as first_step"
-        )
-        for end in ends:
-
-            def lookup(k: Tables, level: Array, shift: int = shift, end: Callable[..., Array] = end) -> Array:
-                return np.asarray(k.schedule.alpha_bar[end(level + shift, len(k.schedule))])
-
-            yield table(f"a table is read one step {word}", lookup, if_everywhere=hint)
-    yield Mutation(
-        "ᾱ of the step itself stands for that of the one it lands on", ("ab_s",), lambda p: _ab(p, p.k.t)
-    )
-    yield Mutation(
-        "ᾱ of the step it lands on stands for that of the step itself", ("ab_t",), lambda p: _ab(p, p.k.s)
-    )
-    yield Mutation("ᾱ_prev is shifted the wrong way", ("ab_s",), lambda p: _ab(p, p.k.t + 1))
-    for text, pad in (("its first entry", 1), ("its last entry", -1), ("0", None)):
-
-        def padded(p: Place, pad: int | None = pad) -> Array:
-            return np.where(p.k.s == 0, 0.0 if pad is None else p.k.schedule.alpha_bar[pad], p.value)
-
-        yield Mutation(f"ᾱ_prev is padded with {text}, not with 1", ("ab_s",), padded)
-
-
-def _ab(place: Place, level: Array) -> Array:
-    return np.asarray(place.k.schedule.alpha_bar[np.minimum(level, len(place.k.schedule))])
-
-
-def _half_tables() -> Iterator[Mutation]:
-    for dtype in ("bfloat16", "float16"):
-
-        def stored(k: Tables, level: Array, dtype: str = dtype) -> Array:
-            return rounded(k.schedule.alpha_bar[level], dtype)
-
-        yield table(f"ᾱ is rounded to {dtype} before 1 − ᾱ is formed", stored)
-        for sum_in in (DTYPES[dtype], np.float32):
-
-            def multiplied(k: Tables, level: Array, dtype: str = dtype, sum_in: type = sum_in) -> Array:
-                alphas = rounded(1 - rounded(k.schedule.beta, dtype), dtype)
-                return rounded(np.cumprod(alphas.astype(sum_in), dtype=sum_in)[level], dtype)
-
-            yield table(f"ᾱ is multiplied up in {dtype}", multiplied)
-
-
-def _noisy(change: Callable[[Array], Array]) -> Callable[[Place], Array]:
-    """A change to a variance or its root, in the steps that add noise."""
-
-    def changed(place: Place) -> Array:
-        variance = place.operands[0] if place.site == "std" else place.value
-        return np.where(variance > 0, change(variance), place.value)
-
-    return changed
-
-
-def _terms(combine: Callable[..., Array]) -> Callable[[Place], Array]:
-    return lambda place: combine(*place.operands)
-
-
-def _guarded(combine: Callable[[Array, Array], Array]) -> Callable[[Place], Array]:
-    def changed(place: Place) -> Array:
-        if place.site == "quotient":
-            return np.asarray(place.operands[0] / combine(place.operands[1], place.size))
-        inner = place.operands[0] if place.operands else place.value
-        guarded = np.where(inner > 0, combine(inner, place.size), inner)
-        return np.sqrt(guarded) if place.operands else guarded
-
-    return changed
-
-
 _GUARDS = tuple(digit * 10.0**power for digit in (1, 5, 2, 3) for power in range(-8, 0))
 _GUARDED = (("quotient",), ("root", "std"), ("quotient", "root", "std"), ("variance", "variance_used"))
 _VARIANCES = ("variance", "variance_used")
 _NAMES = {"epsilon": "ε", "x0": "x_0", "v": "v"}
 
-# Common slips that have no id. Each has the numbers of some far-fetched mutation below, so they are tried first.
+# Common slips that have no id. Far-fetched mutations below give the same numbers, so these go first.
 WITHOUT_ID = (
+    Mutation("the variance is β here, but β̃ elsewhere", conventions={"variance": "beta"}),
+    Mutation("the variance is β̃ here, but β elsewhere", conventions={"variance": "beta_tilde"}),
     Mutation("σ² is left out of the direction √(1 − ᾱ_s − σ²)", ("direction",), lambda p: 0 * p.value),
-    Mutation(
-        "the learned fraction f is used as 1 − f", ("mix",), _terms(lambda f, a, b: a ** (1 - f) * b**f)
-    ),
+    Mutation("the learned fraction f is used as 1 − f", ("mix",), terms(lambda f, a, b: a ** (1 - f) * b**f)),
 )
 
 FAULTS = {
@@ -121,18 +43,18 @@ FAULTS = {
             "From a log-variance, σ is exp(½ log σ²).",
             (
                 Mutation("exp of the log-variance lacks its ½", ("mix",), lambda p: p.value**2),
-                Mutation("a log-variance stands for the variance", _VARIANCES, _noisy(np.log)),
+                Mutation("a log-variance stands for the variance", _VARIANCES, noisy(np.log)),
                 Mutation(
                     "exp is taken of a variance, not of its logarithm", _VARIANCES, lambda p: np.exp(p.value)
                 ),
-                Mutation("noise is scaled by a log-variance", ("std",), _noisy(np.log)),
-                Mutation("noise is scaled by half a log-variance", ("std",), _noisy(lambda v: np.log(v) / 2)),
+                Mutation("noise is scaled by a log-variance", ("std",), noisy(np.log)),
+                Mutation("noise is scaled by half a log-variance", ("std",), noisy(lambda v: np.log(v) / 2)),
                 Mutation(
                     "exp is taken of a variance, not of its logarithm",
                     ("std",),
-                    _noisy(lambda v: np.exp(v / 2)),
+                    noisy(lambda v: np.exp(v / 2)),
                 ),
-                Mutation("exp is taken of a variance, not of its logarithm", ("std",), _noisy(np.exp)),
+                Mutation("exp is taken of a variance, not of its logarithm", ("std",), noisy(np.exp)),
             ),
             in_any_term=True,
         ),
@@ -191,12 +113,12 @@ FAULTS = {
                 Mutation(
                     "β and β̃ are mixed linearly, not in logs",
                     ("mix",),
-                    _terms(lambda f, a, b: f * a + (1 - f) * b),
+                    terms(lambda f, a, b: f * a + (1 - f) * b),
                 ),
                 Mutation(
                     "√β and √β̃ are mixed linearly, not in logs",
                     ("mix",),
-                    _terms(lambda f, a, b: (f * np.sqrt(a) + (1 - f) * np.sqrt(b)) ** 2),
+                    terms(lambda f, a, b: (f * np.sqrt(a) + (1 - f) * np.sqrt(b)) ** 2),
                 ),
             ),
             in_any_term=True,
@@ -207,7 +129,7 @@ FAULTS = {
             "At the first step, nearly all the weight is on x_0.",
             (
                 Mutation(
-                    "the two weights are exchanged", ("weights",), _terms(lambda a, x, b, y: b * x + a * y)
+                    "the two weights are exchanged", ("weights",), terms(lambda a, x, b, y: b * x + a * y)
                 ),
             ),
         ),
@@ -218,14 +140,15 @@ FAULTS = {
             (
                 *(
                     Mutation(
-                        f"the model's output is read as {name}. If that is meant, declare {{{{'prediction': '{key}'}}}}",
+                        f"the model's output is read as {name}. "
+                        f"If that is meant, declare {{{{'prediction': '{key}'}}}}",
                         conventions={"prediction": key},
                     )
                     for key, name in _NAMES.items()
                 ),
                 Mutation("the model's output is used as it is", ("prediction",), lambda p: p.operands[0]),
                 *(
-                    Mutation(f"a conversion between ε, x_0 and v {text}", ("conversion",), _terms(combine))
+                    Mutation(f"a conversion between ε, x_0 and v {text}", ("conversion",), terms(combine))
                     for text, combine in (
                         ("has a wrong sign", lambda a, x, b, y: a * x - b * y),
                         ("has a wrong sign", lambda a, x, b, y: b * y - a * x),
@@ -247,7 +170,7 @@ FAULTS = {
                 Mutation("a square root is missing", ("root", "std"), lambda p: p.operands[0]),
                 Mutation("a square root is taken twice", ("root",), lambda p: np.sqrt(p.value)),
                 Mutation(
-                    "a denominator has a root too many", ("quotient",), _terms(lambda a, b: a / np.sqrt(b))
+                    "a denominator has a root too many", ("quotient",), terms(lambda a, b: a / np.sqrt(b))
                 ),
                 Mutation("β has a root too many", ("beta",), lambda p: np.sqrt(p.value)),
                 Mutation("a weight has a root too many", ("quotient",), lambda p: np.sqrt(p.value)),
@@ -272,7 +195,7 @@ FAULTS = {
                 Mutation(
                     "ᾱ stands where α belongs",
                     ("alpha", "beta"),
-                    lambda p: _ab(p, p.k.t) if p.site == "alpha" else 1 - _ab(p, p.k.t),
+                    lambda p: alpha_bar_at(p, p.k.t) if p.site == "alpha" else 1 - alpha_bar_at(p, p.k.t),
                 ),
                 table("ᾱ is multiplied up again", lambda k, level: np.cumprod(k.schedule.alpha_bar)[level]),
             ),
@@ -280,8 +203,8 @@ FAULTS = {
         Fault(
             "shifted-table",
             "A table is read at t ± 1, in all factors or in one, or ᾱ_prev is padded wrongly.",
-            "ᾱ before the first step is 1. Where the steps count from is never detected: declare `first_step`.",
-            tuple(_shifts()),
+            "ᾱ before the first step is 1. If steps do not count from 0, declare `first_step`.",
+            tuple(shifts()),
         ),
         Fault(
             "wrong-landing",
@@ -294,27 +217,29 @@ FAULTS = {
                     lambda p: p.k.schedule.beta[p.k.t] if p.site == "beta" else 1 - p.k.schedule.beta[p.k.t],
                 ),
                 Mutation(
-                    "a stride uses ᾱ of the step just below", ("ab_s",), lambda p: _ab(p, abs(p.k.t - 1))
+                    "a stride uses ᾱ of the step just below",
+                    ("ab_s",),
+                    lambda p: alpha_bar_at(p, abs(p.k.t - 1)),
                 ),
             ),
         ),
         Fault(
             "low-precision-table",
             "ᾱ is rounded to 16 bits before 1 − ᾱ is formed.",
-            "Near 1, bfloat16 has a spacing of 0.004. Form the weights in float32 or better, and round them last.",
-            tuple(_half_tables()),
+            "Near 1, bfloat16 has a spacing of 0.004. Form the weights in float32, and round them last.",
+            tuple(half_tables()),
         ),
         Fault(
             "guard-epsilon",
             "A constant added against division by zero is large enough to change the result.",
-            "1 − ᾱ is as small as 1e-4, and never zero at a real step. Remove the guard, or keep it under 1e-8.",
+            "1 − ᾱ is as small as 1e-4, and never zero at a step. Remove the guard, or keep it to 1e-8.",
             (
                 *(
-                    Mutation("a guard of {size:g} is added", sites, _guarded(np.add), sizes=_GUARDS)
+                    Mutation("a guard of {size:g} is added", sites, guarded(np.add), sizes=_GUARDS)
                     for sites in _GUARDED
                 ),
                 *(
-                    Mutation("a floor of {size:g} is applied", sites, _guarded(np.maximum), sizes=_GUARDS)
+                    Mutation("a floor of {size:g} is applied", sites, guarded(np.maximum), sizes=_GUARDS)
                     for sites in _GUARDED
                 ),
                 Mutation(
@@ -355,12 +280,12 @@ FAULTS = {
         Fault(
             "bad-timesteps",
             "The list has the wrong length, order or range, repeats, or starts below every named spacing.",
-            "Build it from N integers, not from a float range, and refuse an N that the spacing cannot serve.",
+            "Build it from N integers, not a float range, and refuse an N that the spacing cannot serve.",
         ),
         Fault(
             "wrong-schedule",
             "A named schedule is not its formula, or β lies outside (0, 1].",
-            "Look at the end points and for integer division. Other parameters can be declared with the name.",
+            "Look at the end points and for integer division. Declare other parameters with the name.",
         ),
         Fault(
             "not-finite",
@@ -370,7 +295,7 @@ FAULTS = {
         Fault(
             "wrong-broadcast",
             "Per-row steps meet the wrong axis, or one row's step serves all.",
-            "Reshape each table's entries to (batch, 1, ..., 1). Code for one rank alone can declare `data_rank`.",
+            "Reshape table entries to (batch, 1, ..., 1). Code for one rank can declare `data_rank`.",
         ),
         Fault(
             "mutates-state",
@@ -395,7 +320,7 @@ FAULTS = {
         Fault(
             "wrong-decoder",
             "L_0 has the wrong bin width or outer bins.",
-            "A bin is x_0 ± 1/255, and those at −1 and 1 are open-ended. Declare a Gaussian decoder if it is one.",
+            "A bin is x_0 ± 1/255, and those at ±1 are open-ended. A Gaussian decoder must be declared.",
         ),
         Fault(
             "dropped-telescope",

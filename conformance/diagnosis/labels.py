@@ -48,7 +48,7 @@ def _followed(exam: Exam, recording: Recording) -> Array | None:
 
 
 def mislabelled(exam: Exam, recordings: list[Recording]) -> Symptom | None:
-    """If each run is right along some list, and for one of them that is not the list that the model is told."""
+    """If each run is right along some list, and that is not always the list that the model is told."""
     example = None
     runs = {(each.schedule, each.count): each for each in reversed(recordings) if each.count > 1}
     for recording in sorted(runs.values(), key=lambda each: (each.count != len(each.schedule), each.count))[
@@ -64,7 +64,8 @@ def mislabelled(exam: Exam, recordings: list[Recording]) -> Symptom | None:
     recording, levels = example
     index = int(np.flatnonzero(levels != recording.labels)[0])
     told = exam.step(recording.labels[index])
-    message = f"with N = {recording.count}, the model is told step {told:g} for an input at step {exam.step(levels[index])}"
+    real = exam.step(levels[index])
+    message = f"with N = {recording.count}, the model is told step {told:g} for an input at step {real}"
     if len(shift := set(recording.labels - levels)) == 1:
         message += (
             f". If its steps count from {exam.part.first_step + shift.pop():g}, declare that as first_step"

@@ -11,7 +11,7 @@ from .fitting import MOST, Evidence, evidence
 
 
 def _levels(found: Evidence) -> tuple[Array, Array]:
-    """For each row the other level that fits best, and whether it fits. An inversion's other end is its start."""
+    """For each row, the landing (of an inversion, the start) that fits best, and whether it fits."""
     case = found.case
     every = np.broadcast_to(np.arange(len(case.schedule) + 1)[:, None], (len(case.schedule) + 1, len(case)))
     tried = replace(case, t=every) if case.op.name == "ddim_inversion_step" else replace(case, s=every)

@@ -1,4 +1,4 @@
-"""Tries a fault on the oracle's own formulas, at every likely set of places, to see if it gives the answers."""
+"""Tries a fault on the oracle's own formulas, at every likely set of places."""
 
 import itertools
 from collections.abc import Callable
@@ -36,6 +36,7 @@ class Mutation:
     change: Callable[[Place], Array] = lambda place: place.value
     conventions: Conventions = field(default_factory=dict)
     sizes: tuple[float, ...] = (0.0,)  # tried side by side; the one that fits fills {size} in the text
+    pervasive: bool = False  # it acts at every step, and at most of its places
     whole: bool = False  # it is this fault only if it is at all of its sites
     if_everywhere: str = ""  # a hint to add when the fault is at all of its sites
 
@@ -55,7 +56,7 @@ def table(
 
 
 class _Faulty(Tables):
-    """Plain tables with two more leading axes: the mutation's sizes, and the sets of places that it is put in."""
+    """Plain tables with two more leading axes: the mutation's sizes, and the sets of places."""
 
     mutation: Mutation | None = None
     masks: Array | None = None
@@ -101,7 +102,7 @@ def _side_by_side(outputs: dict[str, Array], rows: int) -> Array:
 def outcomes(
     case: Case, conventions: Conventions, form: Form, mutation: Mutation | None = None, clamps: bool = True
 ) -> tuple[Array, Array]:
-    """The answers, as (sizes, sets of places, rows, columns), and those sets. A formula may have no such place.
+    """The answers, as (sizes, sets of places, rows, columns), and those sets, which may be empty.
 
     `clamps` is for code that keeps radicands from going below zero.
     """

@@ -13,9 +13,10 @@ from ..ops import TABLES, Op
 from ..oracle.tables import FORMS, Tables
 from . import landing, search, weights
 from .faults import FAULTS, WITHOUT_ID
-from .fitting import evidence
+from .fitting import evidence, spread
 from .mutations import Mutation, table
 
+_WORTH_STATING = ("prediction", "variance", "clip", "units", "weighting")
 _PARTS_OF_W = (
     ("remainder", "dropped-telescope", "the remainder log q(x_1 | x_0) − log q(x_T | x_0) is lost"),
     ("log_prior", "wrong-prior", "log p(x_T) is left out"),
@@ -38,7 +39,8 @@ def plain(exam: Exam, diagnosis: str | None, why: str = "") -> Cause:
     def sentence(judgement: Judgement, row: int) -> str:
         case = judgement.trial.case
         text = f"{case.op.name} {exam.where(case, row)}: {weights.what_is_off(judgement, row, bool(why))}"
-        return f"{text}. Cause: {why}" if why else text
+        assumed = {k: x for k, x in case.relevant(judgement.conventions).items() if k in _WORTH_STATING}
+        return f"{text}. Cause: {why}" if why else f"{text}, under {assumed}" if assumed else text
 
     return Cause(diagnosis, sentence)
 
@@ -47,8 +49,14 @@ def at_a_glance(exam: Exam, judgement: Judgement, rows: Array) -> Cause | None:
     """The faults that have a mark of their own."""
 
     def last_step_noise(judgement: Judgement, rows: Array) -> bool:
-        return bool((judgement.trial.case.s[rows] == 0).all()) and weights.only_noise_is_off(judgement, rows)
+        return bool((judgement.trial.case.s[rows] == 0).all()) and weights.has_extra_noise(judgement, rows)
 
+    def no_noise(judgement: Judgement, rows: Array) -> bool:
+        # A variance in the place of a small σ is next to nothing too, so every row must show it.
+        return all(weights.lacks_noise(judgement, row) for row in spread(rows, 8))
+
+    if judgement.trial.case.op.is_step and no_noise(judgement, rows):
+        return replace(plain(exam, "missing-noise", "no noise is added"), explains=no_noise)
     if judgement.trial.case.op.is_step and last_step_noise(judgement, rows):
         return replace(plain(exam, "last-step-noise", "the last step adds noise"), explains=last_step_noise)
     for part, fault, why in _PARTS_OF_W if judgement.trial.case.op.name == "path_terms" else ():
@@ -116,8 +124,10 @@ def _other_variances(exam: Exam, judgement: Judgement) -> list[Conventions]:
 
 def _matched(exam: Exam, match: search.Match, change: Conventions) -> Cause:
     def explains(judgement: Judgement, rows: Array) -> bool:
-        forms = dict.fromkeys([match.form, *FORMS])
-        return search.match(match.fault, match.mutation, evidence(judgement, rows, change), forms) is not None
+        found, forms = evidence(judgement, rows, change), dict.fromkeys([match.form, *FORMS])
+        # Mutations that are alike in single steps may differ in strides, so the whole kind is tried.
+        kind = (match.mutation, *(FAULTS[match.fault].mutations if match.fault else ()))
+        return any(search.match(match.fault, mutation, found, forms) for mutation in kind)
 
     return replace(plain(exam, match.fault, match.text), explains=explains)
 

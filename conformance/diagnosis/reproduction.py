@@ -1,142 +1,19 @@
-"""Writes a short script that fails while a fault is there. One for a known library needs only that library."""
+"""Writes a short script that fails while a fault is there. A known library's needs only that library."""
 
-import shlex
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from ..cases import Case
-from ..checks import calls
 from ..checks.exam import Exam
 from ..checks.recording import SMALL
 from ..dtypes import Array
 from ..judge import STANDARD_ERRORS, Judgement
 from ..oracle.tables import FORMS, Schedule, Tables
-from ..subjects.command import wire
+from .scripts import array, assertion, call, case_call, for_command, preamble
 
-_LINEAR = "np.linspace(1e-4, 0.02, 1000)"
-_SCALED = "np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2"
-_BETAS = {
-    "linear": f"betas = {_LINEAR}",
-    "scaled-linear": f"betas = {_SCALED}",
-    "sigmoid": "betas = 1e-4 + (0.02 - 1e-4) / (1 + np.exp(-np.linspace(-6, 6, 1000)))",
-    "cosine": "f = np.cos((np.arange(1001) / 1000 + 0.008) / 1.008 * np.pi / 2) ** 2\n"
-    "betas = np.minimum(1 - f[1:] / f[:-1], 0.999)",
-    "zero-snr": f"r = np.sqrt(np.cumprod(1 - {_SCALED}))\n"
-    "a = ((r - r[-1]) * r[0] / (r[0] - r[-1])) ** 2\nbetas = 1 - a / np.append(1, a[:-1])",
-}
-# The import, and how an array is made and filled into a shape.
-_FRAMEWORKS = {
-    "numpy": ("", "np.array({}, dtype={})", "np.{}"),
-    "torch": ("import torch", "torch.tensor({}, dtype={})", "torch.{}"),
-    "jax": ("import jax\nimport jax.numpy as jnp", "jnp.array({}, dtype={})", "jnp.{}"),
-    "tensorflow": ("import tensorflow as tf", "tf.constant({}, dtype={})", "tf.{}"),
-}
 _COPIES = 1_000_000
-
-
-def _array(exam: Exam, values: str, dtype: str) -> str:
-    _, make, kind = _FRAMEWORKS[exam.part.framework]
-    if dtype == "int":
-        dtype = "int64" if exam.part.framework in ("numpy", "torch") else "int32"
-    return make.format(values, "'bfloat16'" if kind.format(dtype) == "np.bfloat16" else kind.format(dtype))
-
-
-def _preamble(exam: Exam, schedule: Schedule, dtype: str) -> list[str]:
-    part = exam.part
-    lines = ["import numpy as np", _FRAMEWORKS[part.framework][0]]
-    lines += ["import ml_dtypes"] if (part.framework, dtype) == ("numpy", "bfloat16") else []
-    lines += (
-        ["jax.config.update('jax_enable_x64', True)"] if (part.framework, dtype) == ("jax", "float64") else []
-    )
-    lines += (
-        [] if part.fixed else [_BETAS.get(schedule.name) or f"betas = np.array({schedule.betas.tolist()})"]
-    )
-    lines += [f"dtype_name = {dtype!r}"] if "dtype_name" in part.setup else []
-    return [*filter(None, lines), part.setup or "subject = ...  # build your subject here, from `betas`"]
-
-
-def _call(exam: Exam, method: str, arguments: dict[str, str], draws: str = "") -> list[str]:
-    """Code that sets `got`. `draws` lists the arrays that stand in for the subject's own noise, the last repeated."""
-    lines = [f"{name} = {code}" for name, code in arguments.items() if code != name]
-    body = (
-        exam.part.bodies.get(method) or f"got = subject.{method}({', '.join(f'{x}={x}' for x in arguments)})"
-    )
-    if not draws:
-        return [*lines, body]
-    if exam.part.bodies:
-        lines += [
-            "from unittest import mock",
-            f"draws = [torch.tensor(z) for z in [{draws}]]  # in place of the library's own noise",
-            "def draw(*args, **kwargs):\n    return draws.pop(0) if len(draws) > 1 else draws[0]",
-            "with mock.patch.multiple(torch, randn=draw, randn_like=draw):",
-        ]
-    else:
-        lines += [
-            "from alphabar.conformance.subjects.tap import injected",
-            f"with injected(subject, {draws}):  # in place of its own noise",
-        ]
-    return [*lines, textwrap.indent(body, "    ")]
-
-
-def _case_call(
-    exam: Exam, case: Case, dtype: str, rows: Array, column: int | None, copies: int = 1
-) -> list[str]:
-    """A call on these rows: whole, or only one column of the first."""
-
-    def literal(values: Array) -> str:
-        if column is None:
-            return str(values.tolist())
-        shape = (*[1] * (values.ndim - 1), copies)
-        number = float(values.reshape(-1)[column])
-        return str(np.full(shape, number).tolist()) if copies == 1 else f"np.full({shape}, {number})"
-
-    arguments = {}
-    for name, given in calls.arguments(exam, case, rows).items():
-        if not isinstance(given, np.ndarray):
-            arguments[name] = repr(given)
-        else:
-            arguments[name] = _array(
-                exam, *((str(given.tolist()), "int") if given.dtype.kind == "i" else (literal(given), dtype))
-            )
-    sign = exam.noise_signs.get(case.op.name) if calls.draws_noise(exam, case) else None
-    noise = (
-        literal(sign * case.inputs["noise"][rows].reshape(len(rows), *exam.shape(case.shape))) if sign else ""
-    )
-    return _call(exam, case.op.name, arguments, noise)
-
-
-def _for_command(exam: Exam, case: Case, dtype: str, rows: Array, expected: str) -> str:
-    create = {"request": "create", "dtype": dtype, "arguments": exam.creation(case.schedule, dtype).tables}
-    requests = [{"request": "describe", "protocol": 1}, create]
-    if case.op.name in exam.part.methods:
-        requests.append(
-            {
-                "request": "call",
-                "method": case.op.name,
-                "dtype": dtype,
-                "arguments": calls.arguments(exam, case, rows),
-            }
-        )
-    lines = [msgspec.json.encode(each, enc_hook=wire).decode() for each in requests]
-    return "\n".join(
-        [
-            f"# In the last line of output, {expected}",
-            f"{shlex.join(shlex.split(exam.command or ''))} <<'END'",
-            *lines,
-            "END",
-        ]
-    )
-
-
-def _verdict(value: str, want: str, allowed: str) -> list[str]:
-    return [
-        f"value, want, allowed = {value}, {want}, {allowed}",
-        'assert abs(value - want) <= allowed, f"got {value}, want {want} within {allowed}"',
-    ]
 
 
 def of_call(exam: Exam, case: Case, dtype: str, rows: Array) -> str:
@@ -145,7 +22,7 @@ def of_call(exam: Exam, case: Case, dtype: str, rows: Array) -> str:
     ends = rows[np.argsort(case.t[rows])[[0, -1]]]
     rows = rows if len(rows) <= 4 else np.array([*ends, *rows[:3]])
     if exam.command:
-        return _for_command(exam, case, dtype, rows, "there should be a result")
+        return for_command(exam, case, dtype, rows, "there should be a result")
     if case.op.name == "path_terms" and len(case.schedule) > 12:
         return ""
     shape = (len(rows),) if case.op.per_row else (len(rows), *exam.shape(case.shape))
@@ -158,7 +35,7 @@ def of_call(exam: Exam, case: Case, dtype: str, rows: Array) -> str:
     )
     check = f"assert tuple({result}.shape) == {shape}, {result}.shape"
     return "\n".join(
-        [*_preamble(exam, case.schedule, dtype), *_case_call(exam, case, dtype, rows, None), check]
+        [*preamble(exam, case.schedule, dtype), *case_call(exam, case, dtype, rows, None), check]
     )
 
 
@@ -184,27 +61,28 @@ def of_value(
     if case.op.name == "sample":
         return "" if exam.command or trial.standard_error is not None else _of_loop(exam, judgement, row)
     if exam.command:
-        return _for_command(
+        return for_command(
             exam,
             case,
             trial.dtype,
             rows,
-            f"the {output} at row {place}, element {column % case.columns} should be {want!r} ± {allowed:.3g}",
+            f"the {output} at row {place}, element {column % case.columns} "
+            f"should be {want!r} ± {allowed:.3g}",
         )
     if case.op.name == "path_terms" and len(case.schedule) > 12:
         return ""
-    lines = _preamble(exam, case.schedule, trial.dtype)
+    lines = preamble(exam, case.schedule, trial.dtype)
     if case.op.name not in exam.part.methods:
         return "\n".join(
             [
                 *lines,
-                *_verdict(
+                *assertion(
                     f"float({_table(exam, case.op.name)}[{row - len(case)}])", repr(want), f"{allowed:.3g}"
                 ),
             ]
         )
     for other, dtype in earlier:
-        lines += _case_call(exam, other, dtype, np.array([0]), 0)
+        lines += case_call(exam, other, dtype, np.array([0]), 0)
     whole = case.op.per_row or len(rows) > 1 or judgement.conventions["clip"] == "dynamic"
     result = {"value": "got", "mean": "got[0]", "variance": "got[1]"}.get(output, f"got[{output!r}]")
     numbers = (
@@ -213,17 +91,17 @@ def of_value(
         else f"np.ravel({result}).astype(float)"
     )
     if trial.standard_error is not None:
-        lines += _case_call(exam, case, trial.dtype, rows[-1:], column, _COPIES)
+        lines += case_call(exam, case, trial.dtype, rows[-1:], column, _COPIES)
         statistic = "std" if case.inputs["noise"][row, column] else "mean"
         chance = STANDARD_ERRORS * (trial.standard_error[row, column] - trial.got[row, 2] / _COPIES**0.5)
         return "\n".join(
-            [*lines, *_verdict(f"{numbers}.{statistic}()", repr(want), f"{allowed - chance:.3g}")]
+            [*lines, *assertion(f"{numbers}.{statistic}()", repr(want), f"{allowed - chance:.3g}")]
         )
-    lines += _case_call(exam, case, trial.dtype, rows, None if whole else column % case.columns)
+    lines += case_call(exam, case, trial.dtype, rows, None if whole else column % case.columns)
     index = (
         place if case.op.per_row or output == "variance" else place * case.columns + column if whole else 0
     )
-    return "\n".join([*lines, *_verdict(f"{numbers}[{index}]", repr(want), f"{allowed:.3g}")])
+    return "\n".join([*lines, *assertion(f"{numbers}[{index}]", repr(want), f"{allowed:.3g}")])
 
 
 def _table(exam: Exam, name: str) -> str:
@@ -236,20 +114,20 @@ def _loop_call(exam: Exam, count: int, eta: float | None, dtype: str, small: boo
     start, output, noise = (str((SMALL * row).reshape(shape).tolist()) for row in np.eye(3))
     lines = [
         "told, states = [], []",
-        "def model(x_t, t, *others):",
+        "def model(x_t, t, *others, **options):",
         "    told.append(int(np.ravel(t)[0]))",
         "    states.append(np.ravel(x_t).astype(float))",
-        f"    return {_array(exam, output, dtype)}",
+        f"    return {array(exam, output, dtype)}",
     ]
     offered: dict[str, Any] = {"model": "model", "shape": shape, "steps": count, "eta": eta}
     if exam.names("sample", "start_noise"):
         offered |= {
-            "start_noise": _array(exam, start, dtype),
-            "step_noise": _array(exam, f"[{noise}] * {count}", dtype),
+            "start_noise": array(exam, start, dtype),
+            "step_noise": array(exam, f"[{noise}] * {count}", dtype),
         }
     arguments = {name: str(code) for name, code in offered.items() if exam.names("sample", name)}
     replaced = small and "start_noise" not in arguments
-    return [*lines, *_call(exam, "sample", arguments, f"{start}, {noise}" if replaced else "")]
+    return [*lines, *call(exam, "sample", arguments, f"{start}, {noise}" if replaced else "")]
 
 
 def _of_loop(exam: Exam, judgement: Judgement, row: int) -> str:
@@ -267,26 +145,29 @@ def _of_loop(exam: Exam, judgement: Judgement, row: int) -> str:
     )
     share = np.nan_to_num(judgement.allowed[row, :3] / sizes, posinf=0)
     return "\n".join([
-        *_preamble(exam, case.schedule, trial.dtype),
+        *preamble(exam, case.schedule, trial.dtype),
         *_loop_call(exam, int(case.steps[0]), case.eta, trial.dtype, True),
         f"i = told.index({exam.step(int(case.t[0]))})",
         "x_t, x_s = states[i], [*states, np.ravel(got)][i + 1]",
         f"want = {a!r} * x_t + {SMALL} * np.array([0, {b!r}, {s!r}])",
-        f"allowed = np.array({[float(f'{x:.3g}') for x in share]}) * (abs(x_t) + {SMALL} * np.array([0, 1, 1])) + 1e-30",
+        f"sizes = abs(x_t) + {SMALL} * np.array([0, 1, 1])",
+        f"allowed = np.array({[float(f'{x:.3g}') for x in share]}) * sizes + 1e-30",
         'assert (abs(x_s - want) <= allowed).all(), f"got {x_s}, want {want}"',
     ])  # fmt: skip
 
 
-def of_list(exam: Exam, schedule: Schedule, count: int, op: str = "timesteps") -> str:
+def of_list(
+    exam: Exam, schedule: Schedule, count: int, op: str = "timesteps", eta: float | None = 0.0
+) -> str:
     if exam.command:
         return ""
     first, dtype = exam.part.first_step, exam.dtypes[0]
-    lines = _preamble(exam, schedule, dtype)
+    lines = preamble(exam, schedule, dtype)
     if op == "sample":
-        lines += _loop_call(exam, count, 0.0, "float32", False)
+        lines += _loop_call(exam, count, eta, "float32", False)
     else:
         lines += [
-            *_call(exam, op, {"steps": str(count)} if exam.names(op, "steps") else {}),
+            *call(exam, op, {"steps": str(count)} if exam.names(op, "steps") else {}),
             "told = [float(t) for t in got]",
         ]
     lowest = min((count - 1) * (len(schedule) // count), 4 * len(schedule) // 5 - 1) + first
@@ -301,7 +182,7 @@ def of_range(exam: Exam) -> str:
     if exam.command or exam.own_schedule is None:
         return ""
     check = f"assert all(0 < beta <= 1 for beta in {_table(exam, 'betas')}[-{len(exam.own_schedule)}:])"
-    return "\n".join([*_preamble(exam, exam.own_schedule, exam.dtypes[0]), check])
+    return "\n".join([*preamble(exam, exam.own_schedule, exam.dtypes[0]), check])
 
 
 def by_checking(exam: Exam, finding: str) -> str:

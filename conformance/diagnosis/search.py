@@ -44,8 +44,10 @@ def match(
         return None
     best, misfit = None, found.misfit(found.right)
     others = ~found.wrong & (misfit <= 1)
-    # A constant of free size can fit any one row, so it must also leave the passing rows alone.
-    may_be_partial = np.median(misfit[found.wrong]) > _UNMISTAKABLE and len(mutation.sizes) == 1
+    # Rounding, or a constant of free size, can fit any one row, so it must also fit the passing rows.
+    may_be_partial = (
+        np.median(misfit[found.wrong]) > _UNMISTAKABLE and len(mutation.sizes) == 1 and not mutation.pervasive
+    )
     for form in forms if "x_t" in found.case.inputs else FORMS[:2]:
         guesses, masks = outcomes(
             found.case, found.conventions, form, mutation, bool(np.isfinite(found.got).all())
@@ -62,6 +64,7 @@ def match(
         simple = masks.all(1) | (masks.sum(1) == 1)
         scores = explained + _EXACT * exact + _SPARES_THE_REST * spared + _SIMPLE * simple
         scores *= (explained >= MOST) & ((spared >= MOST) | may_be_partial)
+        scores *= (masks.mean(1) > 0.4) | (not mutation.pervasive)
         size, places = np.unravel_index(scores.argmax(), scores.shape)
         if scores.max() > (best.score if best else 0):
             whole, close = bool(places == 0), bool(exact[size, places] == 1)

@@ -1,5 +1,7 @@
 """Says which weight of an affine operation is off, and by how much. It makes no guess at why."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ..cases import NOISE_COLUMN
@@ -9,7 +11,33 @@ from ..judge import Judgement
 _NAMES = {"x0": "x_0", "x_s": "x_{t−1}", "x_t": "x_t", "output": "the model's output", "noise": "the noise"}
 
 
-def comparison(got: float, want: float) -> str:
+@dataclass
+class Weights:
+    off: dict[str, tuple[float, float]]  # got and wanted, by input, where they differ beyond the budget
+    affine: bool
+
+
+def fitted(judgement: Judgement, row: int) -> Weights:
+    """By least squares, on the columns that no clipping reaches."""
+    trial, case = judgement.trial, judgement.trial.case
+    names = [name for name in _NAMES if name in case.inputs]
+    unclipped = trial.standard_error is not None and judgement.conventions["clip"] is None
+    columns = np.arange(case.columns if unclipped else 4)
+    if "fraction" in case.inputs and judgement.conventions["variance"].startswith("learned"):
+        columns = columns[:3]  # the noise has another weight in each column
+    allowed = judgement.allowed[row, columns]
+    inputs = np.array([case.inputs[name][row, columns] for name in names]).T / allowed[:, None]
+    answers = np.array([trial.got[row, columns], judgement.want[row, columns]]).T / allowed[:, None]
+    if not np.isfinite(answers).all():
+        return Weights({}, False)
+    sizes = np.maximum(abs(inputs).max(0), 1e-300)
+    solved = np.linalg.lstsq(inputs / sizes, answers)[0]
+    got, want = (np.where(abs(solved) < 1e-4, 0, solved) / sizes[:, None]).T
+    off = {name: (got[i], want[i]) for i, name in enumerate(names) if abs(got[i] - want[i]) * sizes[i] > 1}
+    return Weights(off, bool(abs(inputs @ got - answers[:, 0]).max() <= 4))
+
+
+def _comparison(got: float, want: float) -> str:
     text = f"is {got:.6g}, but should be {want:.6g}"
     if not (want and np.isfinite(got) and 0 < got / want < 10):
         return text
@@ -19,36 +47,31 @@ def comparison(got: float, want: float) -> str:
 def what_is_off(judgement: Judgement, row: int, cause_known: bool) -> str:
     trial, case = judgement.trial, judgement.trial.case
     column = int(judgement.ratio[row].argmax())
-    name = trial.output_at(column)
-    plain = f"the {name} {comparison(trial.got[row, column], judgement.want[row, column])}"
+    plain = (
+        f"the {trial.output_at(column)} {_comparison(trial.got[row, column], judgement.want[row, column])}"
+    )
     if case.op.per_row or column >= case.columns or not np.isfinite(trial.got[row]).all():
         return plain
-    names = [name for name in _NAMES if name in case.inputs]
-    unclipped = trial.standard_error is not None and judgement.conventions["clip"] is None
-    columns = np.arange(case.columns if unclipped else 4)
-    if "fraction" in case.inputs and judgement.conventions["variance"].startswith("learned"):
-        columns = columns[:3]  # the noise has another weight in each column
-    allowed = judgement.allowed[row, columns]
-    inputs = np.array([case.inputs[name][row, columns] for name in names]).T / allowed[:, None]
-    sizes = np.maximum(abs(inputs).max(0), 1e-300)
-    answers = np.array([trial.got[row, columns], judgement.want[row, columns]]).T / allowed[:, None]
-    solved = np.linalg.lstsq(inputs / sizes, answers)[0]
-    got, want = (np.where(abs(solved) < 1e-4, 0, solved) / sizes[:, None]).T
-    off = abs(got - want) * sizes > 1
-    unexplained = abs(inputs @ got - answers[:, 0]).max() > 4
-    if cause_known and (unexplained or not off.any()):
+    weights = fitted(judgement, row)
+    if weights.affine and weights.off:
+        return ", and ".join(
+            f"the weight of {_NAMES[x]} {_comparison(*pair)}" for x, pair in weights.off.items()
+        )
+    if cause_known:
         return plain
-    if not off.any():
+    if weights.affine:
         return f"small inputs get the right weights, but for larger ones {plain}"
-    if unexplained:
-        return f"the result is not a weighted sum of the inputs: {plain}"
-    return ", and ".join(
-        f"the weight of {_NAMES[names[i]]} {comparison(got[i], want[i])}" for i in np.flatnonzero(off)
-    )
+    return f"the result is not a weighted sum of the inputs: {plain}"
 
 
-def only_noise_is_off(judgement: Judgement, rows: Array) -> bool:
-    """Whether the error in these rows is a multiple of the noise."""
+def lacks_noise(judgement: Judgement, row: int) -> bool:
+    """Whether the mean is right, and next to no noise is added."""
+    off = fitted(judgement, row).off
+    return set(off) == {"noise"} and abs(off["noise"][0]) < abs(off["noise"][1]) / 1000
+
+
+def has_extra_noise(judgement: Judgement, rows: Array) -> bool:
+    """Whether the error in these rows is a positive multiple of the noise."""
     noise = judgement.trial.case.inputs.get("noise")
     if noise is None:
         return False
@@ -56,5 +79,6 @@ def only_noise_is_off(judgement: Judgement, rows: Array) -> bool:
     if failing[noise == 0].any():
         return False
     scale = np.where(failing, (judgement.trial.got - judgement.want)[rows] / noise, np.nan)
-    even = np.nanmax(scale, 1) - np.nanmin(scale, 1) <= np.nanmax(abs(scale), 1) / 20
-    return bool((failing[:, NOISE_COLUMN] | (even & (failing.sum(1) > 2))).all())
+    least, most = np.nanmin(scale, 1), np.nanmax(scale, 1)
+    even = (most - least <= most / 20) & (failing.sum(1) > 2)
+    return bool(((least > 0) & (failing[:, NOISE_COLUMN] | even)).all())

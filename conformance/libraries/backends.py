@@ -20,16 +20,19 @@ _METHODS = {
     "loss_weight": "loss_weight",
     "path_terms": "path_terms",
 }
-_STEPS = ("ddpm_step", "ddim_step", "sample")
-# The defaults get every method at every step. The others get the methods that they change.
-_CONFIGURATIONS: list[tuple[dict[str, Any], tuple[str, ...]]] = [
+_STEPS = ("ddpm_step", "ddim_step")
+_DEFAULTS = {"prediction": "epsilon", "variance": "beta_tilde", "clip": None}
+# The defaults get every method, dtype and step. The others get the methods that they change, in two dtypes.
+_OTHERS: list[tuple[dict[str, Any], tuple[str, ...], tuple[str, ...]]] = [
     (
         {"prediction": "v", "variance": "beta", "clip": 1.0, "spacing": "leading", "offset": 1},
-        (*_STEPS, "vlb_term", "loss_weight"),
+        (*_STEPS, "sample", "vlb_term", "loss_weight"),
+        ("float32", "bfloat16"),
     ),
     (
         {"prediction": "x0", "variance": "learned_range", "clip": "dynamic", "weighting": "min_snr"},
-        (*_STEPS[:2], "vlb_term", "loss_weight"),
+        (*_STEPS, "vlb_term", "loss_weight"),
+        ("float32", "float16"),
     ),
     (
         {
@@ -39,7 +42,8 @@ _CONFIGURATIONS: list[tuple[dict[str, Any], tuple[str, ...]]] = [
             "final_alpha_bar": "first",
             "decoder": "gaussian",
         },
-        (*_STEPS[:2], "vlb_term"),
+        (*_STEPS, "vlb_term"),
+        ("float64", "float32"),
     ),
 ]
 
@@ -48,13 +52,13 @@ class Backend:
     """`Diffusion` under the contract's names."""
 
     framework: str
-    conventions: dict[str, Any]
+    options: dict[str, Any]
     checked: tuple[str, ...]
     dtypes = ALL_DTYPES
 
     def __init__(self, betas: Any, array_dtype: str, array_device: str) -> None:
 
-        self.subject = Diffusion(betas, self.framework, array_dtype, array_device, **self.conventions)
+        self.subject = Diffusion(betas, self.framework, array_dtype, array_device, **self.options)
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alpha_bars
         for name in self.checked:
             setattr(self, name, self._sample if name == "sample" else getattr(self.subject, _METHODS[name]))
@@ -65,22 +69,25 @@ class Backend:
         return self.subject.sample(model, shape, steps, eta, x_T=start_noise, noise=step_noise)
 
 
-def subjects(name: str) -> list[type]:
-    defaults = {"prediction": "epsilon", "variance": "beta_tilde", "clip": None}
-    first = variant(
-        Backend, framework=name, subject_label="defaults", conventions=defaults, checked=(*_METHODS, "sample")
+def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **members: Any) -> type:
+    full = _DEFAULTS | {"decoder_variance": "beta_tilde_2" if options else "beta_1"} | options
+    # `Diffusion` clips x̂_0 in the ELBO as it does in a step, and takes DDPM's step at η = 1.
+    conventions = full | {"elbo_clip": full["clip"], "sampler": "ddpm"}
+    label = keywords(options) or "defaults"
+    return variant(
+        Backend,
+        framework=name,
+        subject_label=label,
+        options=full,
+        conventions=conventions,
+        checked=methods,
+        **members,
     )
-    return [
-        first,
-        *(
-            variant(
-                Backend,
-                framework=name,
-                subject_label=keywords(options),
-                conventions=options,
-                checked=methods,
-                sweep_schedules=(),
-            )
-            for options, methods in _CONFIGURATIONS
-        ),
+
+
+def subjects(name: str) -> list[type]:
+    others = [
+        _part(name, options, methods, dtypes=dtypes, sweep_schedules=())
+        for options, methods, dtypes in _OTHERS
     ]
+    return [_part(name, {}, (*_METHODS, "sample")), *others]

@@ -1,14 +1,25 @@
 """Hugging Face diffusers: the DDPM and DDIM schedulers, with their parallel and inverse forms."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import diffusers
-import torch
 
 from ..errors import CannotRun
 from . import ALL_DTYPES, keywords, variant
+from .diffusers_methods import (
+    DDIM,
+    DDPM,
+    AnyBetas,
+    BatchDDIM,
+    BatchDDPM,
+    Forward,
+    Inverse,
+    Learned,
+    LearnedRange,
+    RederivingDDIM,
+)
 
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
 _VARIANCES = {
@@ -25,102 +36,6 @@ _SCHEDULES = {
     "sigmoid": "sigmoid",
     "squaredcos_cap_v2": "cosine",
 }
-
-
-class Scheduler:
-    framework = "torch"
-    scheduler_name: str
-    config: dict[str, Any]
-    build: Callable[..., Any]
-
-    def __init__(self) -> None:
-        self._start({}, "")
-
-    def _start(self, extra: dict[str, Any], extra_code: str) -> None:
-        self.subject = type(self).build(**self.config, **extra)
-        self.betas, self.alpha_bars = self.subject.betas, self.subject.alphas_cumprod
-        arguments = ", ".join(filter(None, (keywords(self.config), extra_code)))
-        self.reproduction_setup = f"import diffusers\nsubject = diffusers.{self.scheduler_name}({arguments})"
-
-
-class AnyBetas(Scheduler):
-    def __init__(self, betas: Any) -> None:
-        extra = {"trained_betas": betas, "num_train_timesteps": len(betas)}
-        self._start(extra, "trained_betas=betas, num_train_timesteps=len(betas)")
-
-
-class Forward(Scheduler):
-    def q_sample(self, x0: Any, t: Any, noise: Any) -> Any:
-        return self.subject.add_noise(x0, noise, t)
-
-    def v_target(self, x0: Any, t: Any, noise: Any) -> Any:
-        return self.subject.get_velocity(x0, noise, t)
-
-
-class Listed(Scheduler):
-    def timesteps(self, steps: int) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.timesteps
-
-
-class DDPM(Listed):
-    scalar_t = True
-
-    def ddpm_step(self, x_t: Any, output: Any, t: int, steps: int) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.step(output, t, x_t).prev_sample
-
-
-class LearnedRange(DDPM):
-    def ddpm_step(self, x_t: Any, output: Any, t: int, steps: int, fraction: Any) -> Any:  # type: ignore[override]
-        self.subject.set_timesteps(steps)
-        return self.subject.step(torch.cat([output, 2 * fraction - 1], 1), t, x_t).prev_sample
-
-
-class Learned(DDPM):
-    def ddpm_step(self, x_t: Any, output: Any, t: int, steps: int, fraction: Any) -> Any:  # type: ignore[override]
-        self.subject.set_timesteps(steps)
-        return self.subject.step(torch.cat([output, fraction], 1), t, x_t).prev_sample
-
-
-class DDIM(Listed):
-    scalar_t = True
-
-    def ddim_step(self, x_t: Any, output: Any, t: int, steps: int, eta: float, noise: Any) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.step(output, t, x_t, eta=eta, variance_noise=noise).prev_sample
-
-
-class RederivingDDIM(DDIM):
-    def ddim_step(self, x_t: Any, output: Any, t: int, steps: int, eta: float, noise: Any) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.step(
-            output, t, x_t, eta, use_clipped_model_output=True, variance_noise=noise
-        ).prev_sample
-
-
-class BatchDDPM(Listed):
-    def noiseless_ddpm_step(self, x_t: Any, output: Any, t: Any, steps: int) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.batch_step_no_noise(output, t, x_t)
-
-
-class BatchDDIM(Listed):
-    def ddim_step(self, x_t: Any, output: Any, t: Any, steps: int) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.batch_step_no_noise(output, t, x_t)
-
-
-class Inverse(Scheduler):
-    scalar_t = True
-
-    def timesteps(self, steps: int) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.timesteps.flip(0)
-
-    def ddim_inversion_step(self, x_t: Any, output: Any, s: int, steps: int) -> Any:
-        self.subject.set_timesteps(steps)
-        return self.subject.step(output, s, x_t).prev_sample
 
 
 def _conventions(full: dict[str, Any]) -> dict[str, Any]:
@@ -230,7 +145,7 @@ def subjects() -> list[type]:
     parts.append(_part("DDPMScheduler", {"beta_schedule": "sigmoid"}, DDPM, **_FEW))
     for i, prediction in enumerate(_PREDICTIONS):
         for j, variance in enumerate(_VARIANCES):
-            config = {
+            config: dict[str, Any] = {
                 "prediction_type": prediction,
                 "variance_type": variance,
                 "clip_sample": bool((i + j) % 2),

@@ -47,13 +47,15 @@ def from_path(path: Path, steps: int | None) -> list[type]:
 
 
 def from_scheduler(scheduler: Any, steps: int | None) -> list[type]:
-    """Copies of the object are checked, so a subclass or an edited table counts, and the original is untouched."""
+    """Copies are checked, so a subclass or an edited table counts, and the original is untouched."""
+    import diffusers
+
     from . import diffusers_
 
     names = [kind.__name__ for kind in type(scheduler).__mro__]
     name = next((name for name in names if name in SCHEDULERS), names[0])
     _require_in_spec(name)
-    defaults = inspect.signature(getattr(diffusers_.diffusers, name).__init__).parameters
+    defaults = inspect.signature(getattr(diffusers, name).__init__).parameters
     config = {
         key: x
         for key, x in scheduler.config.items()

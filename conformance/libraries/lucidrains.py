@@ -14,6 +14,7 @@ _NETWORK = {"channels": 1, "out_dim": 1, "self_condition": False}
 class Subject:
     framework = "torch"
     subject_component = "GaussianDiffusion"
+    loop_name = "ddim_sample"
     config: dict[str, Any]
 
     def __init__(self) -> None:
@@ -47,6 +48,8 @@ class Subject:
 
 
 class Ancestral(Subject):
+    loop_name = "p_sample_loop"
+
     def sample(self, model: Any, shape: Any) -> Any:  # type: ignore[override]
         self.subject.model = model
         return self.subject.p_sample_loop(shape)
@@ -67,7 +70,7 @@ def subjects() -> list[type]:
         variant(
             kind,
             config={"beta_schedule": schedule, "objective": objective},
-            subject_label=f"beta_schedule={schedule!r}, objective={objective!r}, {'DDPM' if kind is Ancestral else 'DDIM'}",
+            subject_label=f"beta_schedule={schedule!r}, objective={objective!r}, {kind.loop_name}",
             conventions={"schedule": schedule, "prediction": _PREDICTIONS[objective], "weighting": "min_snr"},
         )
         for kind, schedule, objective in settings

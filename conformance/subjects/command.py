@@ -172,7 +172,9 @@ class CommandChannel:
                     f"{method} has no argument {min(unknown)!r}; it has {', '.join(ARGUMENTS[method])}"
                 )
         methods = {method: tuple(names) for method, names in greeting.methods.items()}
-        optional = {method: ("start_noise", "step_noise") if method == "sample" else () for method in methods}
+        optional: dict[str, tuple[str, ...]] = {
+            method: ("start_noise", "step_noise") if method == "sample" else () for method in methods
+        }
         part = description(msgspec.structs.asdict(greeting), tuple(greeting.constructor), methods, optional)
         return Family(greeting.name or self.command, [part], {})
 

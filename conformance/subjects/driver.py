@@ -34,9 +34,8 @@ class Driver:
         except Lost as lost:
             reply = lost.reply
         if reply.outcome != "ok":
-            raise CannotRun(
-                f"cannot load the subject: {'it breaks the protocol: ' * (reply.outcome == 'protocol')}{reply.message}"
-            )
+            how = "it breaks the protocol: " if reply.outcome == "protocol" else ""
+            raise CannotRun(f"cannot load the subject: {how}{reply.message}")
         family: Family = reply.result
         return family
 

@@ -120,7 +120,8 @@ class Host:
                 arguments = ", ".join(
                     f"{name}={given.get(name, repr(request.device))}" for name in part.constructor
                 )
-                part.setup = f"import {resolved.expression.split('.')[0]}\nsubject = {resolved.expression}({arguments})"
+                module = resolved.expression.split(".")[0]
+                part.setup = f"import {module}\nsubject = {resolved.expression}({arguments})"
             named = isinstance(request.target, str | Path)
             part.target = repr(str(request.target)) if named else resolved.expression
             versions[part.framework] = self._backend(part.framework).version
@@ -184,7 +185,7 @@ class Host:
         before = {name: to_numpy(array).tobytes() for name, array in arrays.items()}
         if method == "sample":
             others["model"] = functools.partial(self._model, backend)
-        function = functools.partial(getattr(self.instance, method), **others)
+        function: Callable[..., Any] = functools.partial(getattr(self.instance, method), **others)
         if self.options.compile and arrays and method != "sample" and self.tap.injection is None:
             key = (method, *others.items())
             function = self.compiled[key] = self.compiled.get(key) or backend.compile(function)

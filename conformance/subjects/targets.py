@@ -76,10 +76,10 @@ def _from_text(target: str, steps: int | None, device: str) -> Resolved:
         backend(target, device)
         return Resolved(_library("backends").subjects(target))
     if target in LIBRARIES:
-        module, package = LIBRARIES[target]
+        adapter, package = LIBRARIES[target]
         if importlib.util.find_spec(package) is None:
             raise CannotRun(f"{target} is not installed. Install it with: pip install {target} torch")
-        return Resolved(_library(module).subjects(), (target,))
+        return Resolved(_library(adapter).subjects(), (target,))
     for entry in metadata.entry_points(group=ENTRY_POINTS, name=target):
         return Resolved(list(entry.load()()), (entry.dist.name,) if entry.dist else ())
     if target.endswith(".json") or Path(target).is_dir():

@@ -1,6 +1,6 @@
 """Writes docs/libraries.md from the installed libraries, after running each finding's reproduction.
 
-    python tests/measure/libraries.py
+python tests/measure/libraries.py
 """
 
 import os
@@ -14,12 +14,14 @@ from alphabar.conformance.libraries import LIBRARIES
 ROOT = Path(__file__).parents[2]
 INTRODUCTION = """# Results for libraries
 
-`alphabar check NAME` checks an installed library through its public methods, in many configurations. This page
-is written by `python tests/measure/libraries.py`, which also runs each finding's reproduction and stops unless it
-fails as stated. A reproduction needs only the library; `alphabar check NAME -v` prints them all. Steps count from 0.
+`alphabar check NAME` checks an installed library through its public methods, in many configurations.
+This page is written by `python tests/measure/libraries.py`, which also runs each finding's reproduction
+and stops unless it fails as stated. A reproduction needs only the library; `alphabar check NAME -v`
+prints them all. Steps count from 0.
 
-`alphabar check scheduler_config.json --steps 50` checks one diffusers configuration at one step count. A model
-folder works too, and so does a live scheduler in `alphabar.check`. Without a step count, every N up to 1000 counts.
+`alphabar check scheduler_config.json --steps 50` checks one diffusers configuration at one step count.
+A model folder works too, and so does a live scheduler in `alphabar.check`. Without a step count, every
+N up to 1000 counts.
 """
 
 

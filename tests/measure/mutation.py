@@ -16,16 +16,15 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import alphabar
 from measure.mutants import mutants_of
 from measure.probes import backend_results, differs, scheduler_results
-
-import alphabar
 
 MATHS = ("gaussians", "levels", "process", "reverse", "spacing", "stepping", "tables", "terms", "weights")
 
 
 class Experiment:
-    """Some modules, a probe of their results, and the subjects that check them, each under its own baseline."""
+    """Some modules, a probe of their results, and the subjects that check them under baselines."""
 
     def __init__(self, modules, probe, subjects, folder):
         self.probe = probe
@@ -86,9 +85,7 @@ def main(names):
                         fates.append(fate)
                         print(f"{fate:9} {mutant.text}", flush=True)
         changing = len(fates) - fates.count("no change")
-        print(
-            f"{name}: {len(fates)} mutants, {changing} change a result, {fates.count('caught')} of those are caught"
-        )
+        print(f"{name}: {len(fates)} mutants, {changing} change a result, {fates.count('caught')} caught")
         missed += fates.count("MISSED")
     return missed > 0
 

@@ -1,4 +1,4 @@
-"""Results of the code under mutation, taken by direct calls. They decide whether a mutant changes anything."""
+"""Results of the code under mutation, by direct calls. They decide whether a mutant changes anything."""
 
 import itertools
 
@@ -8,7 +8,7 @@ BETAS = np.array([0.03, 0.2, 0.06, 0.31, 0.12, 0.45, 0.09, 0.27, 0.5, 0.15])
 
 
 def differs(got, want):
-    """Beyond rounding: by 1e-4 of the largest entry of a result, in float64 or on a well-conditioned schedule."""
+    """Beyond rounding: by 1e-4 of the largest entry of a result."""
     return len(got) != len(want) or any(
         a.shape != b.shape
         or not np.allclose(a, b, 0, 1e-4 * np.abs(np.nan_to_num(b)).max(initial=0), equal_nan=True)

@@ -1,4 +1,4 @@
-"""Subjects for the tests: right ones in many styles, and wrong ones made from them by editing their source."""
+"""Subjects for the tests: right ones in many styles, and wrong ones made by editing their source."""
 
 import inspect
 import textwrap
@@ -10,7 +10,7 @@ STUBS = Path(__file__).parents[1] / "stubs"
 
 
 def edited(base, *edits, only=None, **members):
-    """A subclass of `base` in whose methods each `old` is replaced by `new`: edited(Base, old, new, old, new).
+    """A subclass of `base` with each `old` in its source replaced: edited(Base, old, new, old, new).
 
     `only` names the methods of the contract that it keeps, so that a test pays for no others.
     """

@@ -210,9 +210,8 @@ class Ancestral:
         for i in reversed(range(len(self.betas))):
             eps = model(x, i)
             z = np.random.normal(size=shape).astype(np.float32) if i > 0 else 0
-            x = (x - self.betas[i] / np.sqrt(1 - self.hat[i]) * eps) / np.sqrt(self.alpha[i]) + np.sqrt(
-                self.betas[i]
-            ) * z
+            mean = (x - self.betas[i] / np.sqrt(1 - self.hat[i]) * eps) / np.sqrt(self.alpha[i])
+            x = mean + np.sqrt(self.betas[i]) * z
         return x
 
 
@@ -245,7 +244,7 @@ class Bound(Textbook):
         return row_mean(kl) / math.log(2)
 
     def vlb_term(self, x0, x_t, output, t):
-        true_mean, true_var = Textbook.q_posterior(self, x0, x_t, t)
+        true_mean, _ = Textbook.q_posterior(self, x0, x_t, t)
         mean, _ = Textbook.q_posterior(self, self.predict(x_t, output, col(self.ab[t], x0))[0], x_t, t)
         true_log = np.log(Textbook.q_posterior(self, x0, x_t, np.maximum(t, 1))[1])
         model_log = np.where(col(t, x0) == 0, true_log, np.log(col(self.betas[t], x0)))

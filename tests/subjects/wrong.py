@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import edited
-from .right import HALF, LARGE_VARIANCE, LIST, OWN_NOISE, V, X0, cosine, fixed
+from .right import HALF, LARGE_VARIANCE, LIST, OWN_NOISE, X0, V, cosine, fixed
 from .styles import Ancestral, Bound, CarefulBound, Epsilon, Learned, LogSpace, Loop, Scalar, Textbook
 
 
@@ -50,7 +50,11 @@ WRONG = {
         ddim(Epsilon, "self.abar = np.cumprod(1 - betas)", "self.abar = 1 - betas"),
         ddpm(Epsilon, "self.b / (1 - self.abar) ** 0.5", "self.b / self.b ** 0.5"),
         edited(Loop, "np.cumprod(1 - betas)", "1 - betas"),
-        on_linear(posterior(Textbook, "np.sqrt(prev) * beta", "np.sqrt(col(np.append(1, self.alphas)[t], x0)) * beta")),
+        on_linear(
+            posterior(
+                Textbook, "np.sqrt(prev) * beta", "np.sqrt(col(np.append(1, self.alphas)[t], x0)) * beta"
+            )
+        ),
     ],
     "alpha-bar-for-alpha": [
         posterior(Textbook, "np.sqrt(alpha) * (1 - prev)", "np.sqrt(ab) * (1 - prev)"),
@@ -83,8 +87,14 @@ WRONG = {
     ],
     "log-variance-misused": [
         ddpm(Learned, "np.exp(0.5 * log_var)", "np.exp(log_var)"),
-        ddpm(Epsilon, "np.exp(0.5 * self.get(self.log_var, t, x_t))", "np.sqrt(self.get(self.log_var, t, x_t))"),
-        posterior(Textbook, ", (1 - prev) / (1 - ab) * beta", ", np.log(np.maximum((1 - prev) / (1 - ab) * beta, 1e-20))"),
+        ddpm(
+            Epsilon, "np.exp(0.5 * self.get(self.log_var, t, x_t))", "np.sqrt(self.get(self.log_var, t, x_t))"
+        ),
+        posterior(
+            Textbook,
+            ", (1 - prev) / (1 - ab) * beta",
+            ", np.log(np.maximum((1 - prev) / (1 - ab) * beta, 1e-20))",
+        ),
         ddpm(Epsilon, "self.get(self.log_var", "self.get(self.post_var"),
     ],
     "missing-root": [
@@ -96,7 +106,11 @@ WRONG = {
         edited(Loop, "/ math.sqrt(a)", "/ a", *HIDDEN),
     ],
     "swapped-weights": [
-        q(Textbook, "np.sqrt(ab) * x0 + np.sqrt(1 - ab) * noise", "np.sqrt(1 - ab) * x0 + np.sqrt(ab) * noise"),
+        q(
+            Textbook,
+            "np.sqrt(ab) * x0 + np.sqrt(1 - ab) * noise",
+            "np.sqrt(1 - ab) * x0 + np.sqrt(ab) * noise",
+        ),
         ddpm(Textbook, "w0 * x0 + wt * x_t", "wt * x0 + w0 * x_t"),
         on_linear(posterior(Textbook, "c0 * x0 + ct * x_t", "c0 * x_t + ct * x0")),
     ],
@@ -104,7 +118,9 @@ WRONG = {
         ddpm(Textbook, "col(s >= 0, x_t) * ", "", *LARGE_VARIANCE),
         edited(Ancestral, " if i > 0 else 0", ""),
         ddpm(Learned, "col(t > 0, x_t) * ", ""),
-        edited(Ancestral, "np.random.normal(size=shape).astype(np.float32) if i > 0 else 0", "box_muller(shape)"),
+        edited(
+            Ancestral, "np.random.normal(size=shape).astype(np.float32) if i > 0 else 0", "box_muller(shape)"
+        ),
     ],
     "missing-noise": [
         ddpm(Scalar, " + math.sqrt(variance) * noise", ""),
@@ -112,6 +128,7 @@ WRONG = {
         edited(Ancestral, "if i > 0", "if i < 0"),
         ddpm(Epsilon, "col(t, x_t) > 0", "col(t, x_t) > 1"),
         own_noise("0"),
+        ddim(Textbook, "+ sigma * noise", "+ col(s != 0, x_t) * sigma * noise"),
     ],
     "wrong-noise": [
         own_noise("np.sqrt(var) * np.random.rand(*x_t.shape)"),
@@ -149,14 +166,30 @@ WRONG = {
     ],
     "prediction-mixup": [
         ddpm(Epsilon, conventions=V),
-        ddim(Textbook, "np.sqrt(a) * x_t - np.sqrt(1 - a) * output", "np.sqrt(a) * x_t + np.sqrt(1 - a) * output", conventions=V),
+        ddim(
+            Textbook,
+            "np.sqrt(a) * x_t - np.sqrt(1 - a) * output",
+            "np.sqrt(a) * x_t + np.sqrt(1 - a) * output",
+            conventions=V,
+        ),
         term("v_target", Textbook, "noise - np.sqrt(1 - ab) * x0", "x0 - np.sqrt(1 - ab) * noise"),
         edited(Loop, "x - math.sqrt(1 - a) * eps", "x + math.sqrt(1 - a) * eps"),
-        ddim(Textbook, "x0, eps = output, (x_t - np.sqrt(a) * output) / np.sqrt(1 - a)", "x0, eps = output, output", conventions=X0),
+        ddim(
+            Textbook,
+            "x0, eps = output, (x_t - np.sqrt(a) * output) / np.sqrt(1 - a)",
+            "x0, eps = output, output",
+            conventions=X0,
+        ),
     ],
     "linear-variance-mix": [
         ddpm(Learned, "np.exp(0.5 * log_var)", "np.sqrt(fraction * large + (1 - fraction) * small)"),
-        on_linear(ddpm(Learned, "fraction * np.log(large) + (1 - fraction) * np.log(small)", "np.log(small + fraction * (large - small))")),
+        on_linear(
+            ddpm(
+                Learned,
+                "fraction * np.log(large) + (1 - fraction) * np.log(small)",
+                "np.log(small + fraction * (large - small))",
+            )
+        ),
     ],
     "wrong-schedule": [
         fixed(np.linspace(1e-4, 0.02, 1000, endpoint=False), "linear"),
@@ -166,7 +199,11 @@ WRONG = {
     ],
     "low-precision-table": [
         q(Textbook, "ab = col(self.ab[t], x0)", "ab = col(self.ab[t], x0).astype(x0.dtype)", dtypes=HALF),
-        ddpm(Epsilon, "self.abar = np.cumprod(1 - betas)", "self.abar = np.cumprod(1 - betas).astype(np.float16).astype(float)"),
+        ddpm(
+            Epsilon,
+            "self.abar = np.cumprod(1 - betas)",
+            "self.abar = np.cumprod(1 - betas).astype(np.float16).astype(float)",
+        ),
     ],
     "guard-epsilon": [
         posterior(Textbook, "/ (1 - ab)", "/ (1 - ab + 1e-5)"),
@@ -184,9 +221,19 @@ WRONG = {
         term("prior_term", CarefulBound, "return row_mean(", "return np.ones(len(x0)) * np.mean("),
     ],
     "mutates-state": [
-        q(Epsilon, "    return self.get(self.abar**0.5", "    x0 = x0.__iadd__(1) - 1\n    return self.get(self.abar**0.5"),
+        q(
+            Epsilon,
+            "    return self.get(self.abar**0.5",
+            "    x0 = x0.__iadd__(1) - 1\n    return self.get(self.abar**0.5",
+        ),
         q(Textbook, "ab = col(self.ab[t], x0)", "self.ab *= 0.999; ab = col(self.ab[t], x0)"),
-        q(Epsilon, "return self.get(self.abar**0.5, t, x0)", "keep = self.abar; self.abar = keep if x0.itemsize > 2 else keep * 0.99; return self.get(keep**0.5, t, x0)", dtypes=HALF),
+        q(
+            Epsilon,
+            "return self.get(self.abar**0.5, t, x0)",
+            "keep = self.abar; self.abar = keep if x0.itemsize > 2 else keep * 0.99; "
+            "return self.get(keep**0.5, t, x0)",
+            dtypes=HALF,
+        ),
     ],
     "wrong-prior": [
         term("prior_term", CarefulBound, " - last - np.log1p(-last)", ""),
@@ -194,9 +241,16 @@ WRONG = {
         term("path_terms", CarefulBound, "log_normal(path[-1], 0, 1)", "0"),
     ],
     "wrong-kl": [
-        term("vlb_term", Bound, "normal_kl(true_mean, true_log, mean, model_log)", "normal_kl(mean, model_log, true_mean, true_log)"),
+        term(
+            "vlb_term",
+            Bound,
+            "normal_kl(true_mean, true_log, mean, model_log)",
+            "normal_kl(mean, model_log, true_mean, true_log)",
+        ),
         term("vlb_term", CarefulBound, "kl = CarefulBound", "kl = 2 * CarefulBound"),
-        on_linear(term("vlb_term", Bound, "normal_kl(true_mean, true_log,", "normal_kl(true_mean, model_log,")),
+        on_linear(
+            term("vlb_term", Bound, "normal_kl(true_mean, true_log,", "normal_kl(true_mean, model_log,")
+        ),
     ],
     "wrong-loss-weight": [
         term("loss_weight", Bound, "np.minimum", "np.maximum"),
@@ -222,10 +276,18 @@ WRONG = {
         edited(Loop, "+ sigma * self", "+ 1.001 * sigma * self"),
         edited(Textbook, "    self.padded =", "    self.ab[737:738] *= 1.001\n    self.padded ="),
         ddim(Textbook, "1 - a_s - sigma**2", "1 - a_s"),
-        ddpm(Textbook, "var = (1 - a_s) / (1 - a_t) * step_beta", "var = np.where(col(t, x_t) > 500, 1, (1 - a_s) / (1 - a_t)) * step_beta"),
+        ddpm(
+            Textbook,
+            "var = (1 - a_s) / (1 - a_t) * step_beta",
+            "var = np.where(col(t, x_t) > 500, 1, (1 - a_s) / (1 - a_t)) * step_beta",
+        ),
         ddpm(Textbook, "x0, _ = ", "x_t = x_t.clip(-3, 3); x0, _ = "),
         ddpm(Textbook, conventions={"variance": "beta"}),
-        edited(Textbook, "x0, _ = self.predict(x_t, output, a_t)", "x0 = self.predict(x_t, output, a_t)[0].clip(-1, 1)"),
+        edited(
+            Textbook,
+            "x0, _ = self.predict(x_t, output, a_t)",
+            "x0 = self.predict(x_t, output, a_t)[0].clip(-1, 1)",
+        ),
         q(Textbook, ".astype(x0.dtype)", ".astype(np.float32)", dtypes=("float64",)),
     ],
-}  # fmt: skip
+}
