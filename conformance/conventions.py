@@ -42,6 +42,7 @@ _SPELLINGS = {
     "fixed_small": "beta_tilde",
     "posterior": "beta_tilde",
     "fixed_large": "beta",
+    "vlb": "elbo",
     "8_bit": "8bit",
 }
 

@@ -46,12 +46,12 @@ def _cases(op: Op, schedule: Schedule, name: str, t: Any, s: Any, purpose: str) 
     support = np.array([defined(op, schedule, t, prediction) for prediction in PREDICTIONS])
     groups: list[tuple[str, Any, dict[str, list[Any]]]] = [
         ("", support.all(0), {}),
-        ("-pure-noise", ~support[0], {"prediction": ["x0", "v"]}),
-        ("-from-clean", ~support[1], {"prediction": ["epsilon", "v"]}),
+        ("-pure-noise", support[2] & ~support[0], {"prediction": ["x0", "v"]}),
+        ("-from-clean", support[2] & ~support[1], {"prediction": ["epsilon", "v"]}),
     ]
     if op.name == "loss_weight":  # the ELBO's first term is the decoder, which has no such weight
         groups[0] = ("", support.all(0) & (t > 1), {})
-        groups.append(("-first", t == 1, {"weighting": ["min_snr"]}))
+        groups.append(("-first", support[2] & (t == 1), {"weighting": ["min_snr"]}))
     for suffix, rows, requires in groups:
         for options in _etas(op) if rows.any() else ():
             label = _named(name + suffix, options)

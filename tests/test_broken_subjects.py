@@ -162,3 +162,11 @@ def test_a_broken_loop(body, words):
 
     (report,) = alphabar.check(Loop).subjects
     assert words in " ".join(finding.message for finding in report.findings)
+
+
+def test_a_crash_that_only_a_late_check_meets_is_a_finding(tmp_path):
+    source = SOURCE.replace("t, noise):\n        {body}", "t):\n        {body}").format(
+        body="x0.size > 20000 and os._exit(0); return self.v_target(-np.random.randn(*x0.shape), t, x0)"
+    )
+    status, report = finish(tmp_path, source)
+    assert (status, [finding["id"] for finding in report["findings"]]) == (1, ["q_sample-crash"])

@@ -9,7 +9,7 @@ from ..cases import NOISE_COLUMN, Case
 from ..dtypes import ROUNDOFF, Array
 from ..judge import STANDARD_ERRORS, Trial
 from ..subjects.messages import Calls, Injection, Reply
-from .exam import Exam
+from .exam import Exam, Symptom
 from .results import read
 
 # Batches are padded to one of two sizes, since JAX and the compilers pay for each new shape.
@@ -27,6 +27,7 @@ class Run:
     changed: set[str] = field(default_factory=set)
     result_dtypes: set[str] = field(default_factory=set)
     drawn: int = 0
+    end: Symptom | None = None  # the crash or hang that cut it short
 
 
 def draws_noise(exam: Exam, case: Case) -> bool:
@@ -77,13 +78,19 @@ def arguments(exam: Exam, case: Case, rows: Array, copies: int = 1) -> dict[str,
     return given
 
 
+def place(exam: Exam, case: Case, rows: Array) -> str:
+    """Names a call in a sentence."""
+    shape = (len(rows), *exam.shape(case.shape))
+    return exam.where(case, rows[0]) if len(rows) == 1 else f"on a batch of shape {shape}"
+
+
 def invoke(exam: Exam, case: Case, dtype: str, copies: int = 1, sign: float | None = None) -> Run:
     """Call the current instance. With a sign, the case's noise times it replaces the subject's own."""
-    batches = _batches(exam, case, copies)
+    batches = [] if case.op.name in exam.abandoned else _batches(exam, case, copies)
     injections = None if sign is None else [Injection(sign * case.inputs["noise"][rows]) for rows in batches]
     calls = Calls(case.op.name, dtype, [arguments(exam, case, rows, copies) for rows in batches], injections)
     result, values, answered = Run(np.empty(0, int), np.empty((0, copies, 0))), [], []
-    for rows, reply in zip(batches, exam.driver.call(calls), strict=False):
+    for rows, reply in zip(batches, exam.driver.call(calls) if batches else [], strict=False):
         if reply.outcome == "ok":
             try:
                 outputs, got = read(case, reply.result, (len(rows), *exam.shape(case.shape)), copies)
@@ -91,6 +98,8 @@ def invoke(exam: Exam, case: Case, dtype: str, copies: int = 1, sign: float | No
                 reply = Reply("malformed", message=str(error))
         if reply.outcome != "ok":
             result.problems.append((rows, reply))
+            if reply.fatal:  # whichever check meets it, and whatever that check makes of it
+                result.end = exam.broke(case.op.name, case.id, dtype, reply, place(exam, case, rows))
             continue
         result.outputs = outputs
         result.changed |= set(reply.changed)

@@ -134,8 +134,7 @@ class Exam:
 
     def broke(self, op: str, case: str, dtype: str, reply: Reply, where: str) -> Symptom:
         """Record a call that gave no usable answer."""
-        fatal = reply.outcome in ("crash", "hang", "protocol")
-        if fatal:
+        if reply.fatal:
             self.abandoned.add(op)
         kind = "exception" if reply.outcome == "refused" else reply.outcome
         forms = {"exception": "raises {what} {where}", "protocol": "breaks the protocol: {what}"}

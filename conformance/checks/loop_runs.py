@@ -65,7 +65,7 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
     if not exam.driver.intercepts:
         return None
     first, reply = _run(exam, setting, dtype, True)
-    if reply.outcome in ("crash", "hang"):
+    if reply.fatal:
         exam.broke("sample", first.name, dtype, reply, f"with N = {first.count}")
     if reply.outcome != "ok" or not first.labels or first.start_scale() is None:
         return None

@@ -12,8 +12,8 @@ from . import calls
 from .exam import Exam, Symptom
 from .statistics import noise_flaw
 
-# With 12 columns, 4 rows and 4 steps, enough draws to count those beyond 3 σ.
-_COPIES = 512
+# In a row. With 4 rows and 4 steps, that is enough draws to count those beyond 3 σ.
+_ELEMENTS = 6144
 
 
 def _silent(case: Case, rows: Array) -> Case:
@@ -40,10 +40,6 @@ def calibrate(exam: Exam, case: Case) -> float | None:
     runs = [
         calls.invoke(exam, replace(case, inputs=case.inputs | {"noise": z}), dtype, sign=1.0) for z in noises
     ]
-    for run in runs:
-        for rows, reply in run.problems:
-            if reply.outcome in ("crash", "hang"):
-                exam.broke(case.op.name, case.id, dtype, reply, exam.where(case, rows[0]))
     if any(len(run.answered) != len(case) or run.drawn != noises[0].size for run in runs):
         return None
     scale = (runs[0].values - runs[1].values)[:, 0] / (noises[0] - noises[1])
@@ -58,8 +54,10 @@ def check_draws(exam: Exam, case: Case) -> None:
     """Test the real draws, from separate calls at different steps."""
     dtype, draws = exam.dtypes[0], []
     for row in noisy_rows(case):
-        run = calls.invoke(exam, _silent(case, np.full(4, row)), dtype, _COPIES)
-        if len(run.answered) == 4:
+        run = calls.invoke(exam, _silent(case, np.full(4, row)), dtype, _ELEMENTS // case.columns)
+        if len(run.answered) < 4:
+            exam.skip(case.op.name, dtype, "it gave no answer on the large batch that tests its noise")
+        else:
             # Back into the order in which the elements were drawn.
             draws.append(
                 run.values.reshape(4, -1, case.columns // case.shape[-1], case.shape[-1]).swapaxes(1, 2)

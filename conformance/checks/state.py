@@ -30,7 +30,9 @@ def _probes(exam: Exam) -> list[tuple[Case, Judgement]]:
 def _after(exam: Exam, earlier: list[tuple[Case, str]], cases: list[Case]) -> list[Trial | None]:
     """The answers to `cases` on a new instance, after the earlier calls."""
     dtype = exam.dtypes[0]
-    if exam.driver.create(exam.creation(cases[0].schedule, dtype, fresh=True)).outcome != "ok":
+    reply = exam.driver.create(exam.creation(cases[0].schedule, dtype, fresh=True))
+    if reply.outcome != "ok":
+        exam.broke("constructor", "again", "", reply, "when it is called again")
         return [None] * len(cases)
     for case, other in earlier:
         calls.run(exam, case, other)
@@ -60,7 +62,7 @@ def check_state(exam: Exam) -> None:
             continue
         judgement = judge(first, model.conventions)
         exam.tally("state", "").checked += first.got.size
-        if _moved(judgement, later) is not None or later is None:
+        if case.op.name not in exam.abandoned and (later is None or _moved(judgement, later) is not None):
             _record(exam, case, judgement, disturbances)
 
 

@@ -29,13 +29,14 @@ def _schedule(betas: bytes) -> Schedule:
     return Schedule("own", np.frombuffer(betas))
 
 
-def _shown(exam: Exam, tables: dict[str, Array]) -> dict[str, Array]:
-    """Flat, and without the entry for clean data that a subject counting from 1 may keep at index 0."""
-    flat = {name: table.ravel() for name, table in tables.items()}
-    padded = {
-        name for name, x in flat.items() if exam.part.first_step == 1 and x[:1] == (name == "alpha_bars")
-    }
-    return {name: x[1:] if name in padded else x for name, x in flat.items()}
+def _shown(exam: Exam, tables: dict[str, Array], total: int | None = None) -> dict[str, Array]:
+    """Flat, and without an entry for clean data at index 0, where the length or `first_step` shows one."""
+    shown = {}
+    for name, table in tables.items():
+        flat = table.ravel()
+        room = exam.part.first_step == 1 if total is None else len(flat) == total + 1
+        shown[name] = flat[1:] if room and flat[:1].tolist() == [float(name == "alpha_bars")] else flat
+    return shown
 
 
 def _trial(name: str, schedule: Schedule, table: Array) -> Trial:
@@ -134,7 +135,7 @@ def check_tables(exam: Exam) -> None:
         if not exam.select(schedule, exam.dtypes[0]):
             continue
         reply = exam.driver.create(exam.creation(schedule, exam.dtypes[0]))
-        tables = _shown(exam, reply.result or {})
+        tables = _shown(exam, reply.result or {}, len(schedule))
         if own:  # the first of them is the schedule, and not a claim about it
             tables.pop("betas" if "betas" in tables else "alpha_bars", None)
         for name, table in tables.items():

@@ -122,7 +122,7 @@ def _trials(exam: Exam, case: Case, dtype: str) -> Iterator[Trial]:
         else:
             exam.note(message + "; that loses nothing, but costs memory and time")
     for rows, reply in {reply.outcome: (rows, reply) for rows, reply in reversed(run.problems)}.values():
-        _problem(exam, case, dtype, rows, reply)
+        _problem(exam, case, dtype, rows, reply, run.end if reply.fatal else None)
     if trial is None and any(reply.outcome == "exception" for _, reply in run.problems):
         # A read past the end of a table spoils the whole batch. The other rows may show why.
         inner = np.flatnonzero((case.t > 1) & (case.t < len(case.schedule)))
@@ -131,17 +131,12 @@ def _trials(exam: Exam, case: Case, dtype: str) -> Iterator[Trial]:
         yield trial
 
 
-def _problem(exam: Exam, case: Case, dtype: str, rows: Array, reply: Reply) -> None:
+def _problem(exam: Exam, case: Case, dtype: str, rows: Array, reply: Reply, recorded: Symptom | None) -> None:
     name = case.op.name
     if reply.outcome == "unsupported" or (reply.outcome == "refused" and case.schedule.ends_in_noise):
         exam.skip(name, dtype, reply.message)
         return
-    where = (
-        exam.where(case, rows[0])
-        if len(rows) == 1
-        else f"on a batch of shape {(len(rows), *exam.shape(case.shape))}"
-    )
-    symptom = exam.broke(name, case.id, dtype, reply, where)
+    symptom = recorded or exam.broke(name, case.id, dtype, reply, calls.place(exam, case, rows))
     symptom.reproduce = partial(reproduction.of_call, exam, case, dtype, rows)
     symptom.merit = (-len(rows),)
 

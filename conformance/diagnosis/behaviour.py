@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..cases import NOISE_COLUMN
 from ..checks import calls, detection
 from ..checks.exam import Exam
 from ..judge import Judgement, judge
@@ -19,6 +20,11 @@ def of_whole_method(
     if _root_of_logarithm(judgements):
         return "log-variance-misused", "noise is scaled by the root of a log-variance"
     if _right_alone(exam, failing):
+        # The first columns of every row hold the same inputs, so only a wrong step can spoil them.
+        if "noise" in failing[0].trial.case.inputs and all(
+            (j.ratio[:, : NOISE_COLUMN + 1] <= 1).all() for j in failing
+        ):
+            return "wrong-noise", "a row gets the noise of another"
         return "wrong-broadcast", "the same row is right in a batch of its own"
     if other := _other_conventions(exam, judgements, failing):
         return None, other

@@ -67,7 +67,7 @@ def what_is_off(judgement: Judgement, row: int, cause_known: bool) -> str:
 def lacks_noise(judgement: Judgement, row: int) -> bool:
     """Whether the mean is right, and next to no noise is added."""
     off = fitted(judgement, row).off
-    return set(off) == {"noise"} and abs(off["noise"][0]) < abs(off["noise"][1]) / 1000
+    return set(off) == {"noise"} and abs(off["noise"][0]) < abs(off["noise"][1]) / 200
 
 
 def has_extra_noise(judgement: Judgement, rows: Array) -> bool:

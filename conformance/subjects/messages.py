@@ -104,6 +104,11 @@ class Reply:
     changed: tuple[str, ...] = ()  # the arguments that the call wrote to
     draws: tuple[int, ...] = ()  # the sizes of the draws that were replaced
 
+    @property
+    def fatal(self) -> bool:
+        """Whether the subject had to be stopped."""
+        return self.outcome in ("crash", "hang", "protocol")
+
 
 class Lost(Exception):
     """The subject can no longer be reached."""

@@ -131,6 +131,7 @@ WRONG = {
         ddim(Textbook, "+ sigma * noise", "+ col(s != 0, x_t) * sigma * noise"),
     ],
     "wrong-noise": [
+        ddpm(Epsilon, "std * noise,", "std * noise[:1],"),
         own_noise("np.sqrt(var) * np.random.rand(*x_t.shape)"),
         own_noise("np.sqrt(var) * np.random.randn(*x_t.shape[1:])"),
         own_noise("np.sqrt(var) * np.random.default_rng(0).standard_normal(x_t.shape)"),
