@@ -33,6 +33,7 @@ class Case:
     requires: dict[str, list[Any]] = field(default_factory=dict)  # conventions without which it is undefined
     steps: Array | None = None  # the N of the list that each row comes from
     exact_batch: bool = False  # the batch size is the point of the case, so it is not padded
+    compiled: bool = False  # the method is called under its framework's compiler
     copies: int = 1  # see `Tables.copies`
     quiet_columns: slice = field(
         default_factory=lambda: slice(None)

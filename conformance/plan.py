@@ -123,7 +123,7 @@ def sweeps(
     )
     landings = {"every-step": order - 1}
     if strided:
-        landings["every-stride"] = np.maximum(order - np.maximum(stride.astype(int), 1), 0)
+        landings["strides"] = np.maximum(order - np.maximum(stride.astype(int), 1), 0)
     cases = []
     if (
         strided
@@ -138,6 +138,8 @@ def sweeps(
         label, s = list(landings.items())[turn % len(landings)]
         t, s = (s, order) if name == "ddim_inversion_step" else (order, s)
         rows = np.flatnonzero(defined(op, schedule, t, prediction))
+        if label == "strides":  # the single steps have read every entry of the tables
+            rows = rows[: max(len(rows) // 4, 64)]
         options: dict[str, Any] = {"shape": (2, 1, 2 if op.per_row else 4)} | (
             {} if eta is None else {"eta": eta}
         )

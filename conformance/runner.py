@@ -76,17 +76,19 @@ def check(
     chosen = chosen or ([] if commands else list(targets.installed_backends()))
     reports = []
     for target, program in [*((each, None) for each in chosen), *((each, each) for each in commands)]:
-        connect: Callable[[], Channel] = ProcessChannel if isinstance(target, str | Path) else ThreadChannel
+        # The NumPy backend imports nothing new and cannot crash, so it is spared the cost of a process.
+        apart = isinstance(target, str | Path) and target != "numpy"
+        connect: Callable[[], Channel] = ProcessChannel if apart else ThreadChannel
         load_time = max(timeout, _KNOWN_LOAD_TIME if targets.is_known(target) else _USER_LOAD_TIME)
         driver = Driver(
             connect if program is None else partial(CommandChannel, program),
-            Load(target, device, compile, steps),
+            Load(target, device, steps),
             load_time if program is None else timeout,
             max(timeout, _COMPILE_TIME) if compile else timeout,
         )
         try:
             with np.errstate(all="ignore"):
-                report = _check_one(driver, program, dtypes, steps, progress or (lambda *_: None))
+                report = _check_one(driver, program, compile, dtypes, steps, progress or (lambda *_: None))
         except CannotRun as error:
             report = SubjectReport(name=targets.name_of(target), verdict="error", error=str(error))
         finally:
@@ -144,14 +146,22 @@ def _load(driver: Driver) -> Family:
 
 
 def _check_one(
-    driver: Driver, command: str | None, asked: list[str], steps: int | None, progress: Progress
+    driver: Driver,
+    command: str | None,
+    compile: bool,
+    asked: list[str],
+    steps: int | None,
+    progress: Progress,
 ) -> SubjectReport:
     progress("loading", 0.0)
     driver.start()
     family = _load(driver)
     abandoned: set[str] = set()
     parts = [part if steps is None else replace(part, step_counts=(steps,)) for part in family.parts]
-    exams = [Exam(driver, i, part, _dtypes(part, asked), command, abandoned) for i, part in enumerate(parts)]
+    exams = [
+        Exam(driver, i, part, _dtypes(part, asked), command, compile, abandoned)
+        for i, part in enumerate(parts)
+    ]
     exams = [exam for exam in exams if exam.dtypes]
     if not exams:
         raise CannotRun(

@@ -38,20 +38,16 @@ def _batches(exam: Exam, case: Case, copies: int) -> list[Array]:
     """The rows of each call. Those that land on clean data come last, as they may draw no noise."""
     keys = [case.t, case.s] if exam.part.scalar_t and "t" in case.op.others else []
     keys += [] if case.steps is None else [case.steps]
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for row, key in enumerate(
-        zip(*(each.tolist() for each in keys), strict=True) if keys else [()] * len(case)
-    ):
-        groups.setdefault(key, []).append(row)
+    groups = [np.arange(len(case))]
+    if keys:
+        order = np.lexsort(keys)
+        groups = np.split(order, np.flatnonzero(np.diff(np.array(keys)[:, order]).any(0)) + 1)
     if exam.part.scalar_t or case.exact_batch or copies > 1 or "t" not in case.op.others:
-        batches = [np.array(rows) for rows in groups.values()]
+        batches = groups
     else:
-        chunks = [
-            rows[i : i + _LARGE_BATCH] for rows in groups.values() for i in range(0, len(rows), _LARGE_BATCH)
-        ]
-        batches = [
-            np.resize(rows, _SMALL_BATCH if len(rows) <= _SMALL_BATCH else _LARGE_BATCH) for rows in chunks
-        ]
+        chunks = [rows[i : i + _LARGE_BATCH] for rows in groups for i in range(0, len(rows), _LARGE_BATCH)]
+        sizes = [_SMALL_BATCH if len(rows) <= _SMALL_BATCH else _LARGE_BATCH for rows in chunks]
+        batches = [rows[np.arange(size) % len(rows)] for rows, size in zip(chunks, sizes, strict=True)]
     if draws_noise(exam, case) and not exam.part.scalar_t:
         return [rows[np.argsort(case.s[rows] == 0, kind="stable")] for rows in batches]
     return batches
@@ -88,7 +84,13 @@ def invoke(exam: Exam, case: Case, dtype: str, copies: int = 1, sign: float | No
     """Call the current instance. With a sign, the case's noise times it replaces the subject's own."""
     batches = [] if case.op.name in exam.abandoned else _batches(exam, case, copies)
     injections = None if sign is None else [Injection(sign * case.inputs["noise"][rows]) for rows in batches]
-    calls = Calls(case.op.name, dtype, [arguments(exam, case, rows, copies) for rows in batches], injections)
+    calls = Calls(
+        case.op.name,
+        dtype,
+        [arguments(exam, case, rows, copies) for rows in batches],
+        injections,
+        case.compiled,
+    )
     result, values, answered = Run(np.empty(0, int), np.empty((0, copies, 0))), [], []
     for rows, reply in zip(batches, exam.driver.call(calls) if batches else [], strict=False):
         if reply.outcome == "ok":

@@ -52,6 +52,7 @@ class Exam:
     part: Description
     dtypes: tuple[str, ...]
     command: str | None  # the program, if the subject is one
+    compile: bool
     abandoned: set[str]  # methods that crashed or hung, in any configuration
     current_check: str = ""
     own_schedule: Schedule | None = None

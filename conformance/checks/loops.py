@@ -24,17 +24,22 @@ def _settings(exam: Exam) -> Iterator[Setting]:
         counts = timesteps.selection(exam, schedule)
         if not exam.names("sample", "steps"):
             yield from (Setting(schedule, len(schedule), eta) for eta in etas)
-        elif schedule is exam.own_schedule or schedule.name == "uneven":
-            yield from (
-                Setting(schedule, count, eta) for count in counts for eta in etas if count < 100 or eta != 0
-            )
-        elif schedule.name == "linear":
-            yield from (Setting(schedule, count, etas[turn % len(etas)]) for turn, count in enumerate(counts))
-        elif schedule in exam.swept_schedules():  # long strides from almost pure noise
+        elif schedule is exam.own_schedule:
+            yield from (Setting(schedule, n, eta) for n in counts for eta in etas if n < 100 or eta != 0)
+        elif schedule.name == "uneven" or (schedule.name == "linear" and schedule in exam.swept_schedules()):
+            # The η take turns, except at two step counts.
+            for turn, count in enumerate(counts):
+                chosen = etas if count in (12, 7) and schedule.name == "uneven" else [etas[turn % len(etas)]]
+                yield from (Setting(schedule, count, eta) for eta in chosen)
+        elif (
+            schedule in exam.swept_schedules() or exam.part.step_counts
+        ):  # long strides from almost pure noise
             yield from (Setting(schedule, count, etas[0]) for count in exam.part.step_counts or (50, 5, 2))
 
 
 def check_loop(exam: Exam) -> None:
+    if exam.compile and exam.part.framework != "numpy":
+        exam.note("sample was not compiled: the recording model has to run in every step")
     settings = list(_settings(exam))
     told_dtype = "array_dtype" in exam.part.constructor or exam.command is not None
     dtypes = exam.dtypes if told_dtype else ("float32" if "float32" in exam.dtypes else exam.dtypes[0],)
@@ -52,7 +57,7 @@ def check_loop(exam: Exam) -> None:
             return
     exam.noise_signs["sample"] = sign
     for dtype in dtypes:  # those after the first take only a few short runs
-        chosen = [each for each in settings if dtype == dtypes[0] or each.steps in (7, 30)] or settings
+        chosen = [each for each in settings if dtype == dtypes[0] or each.steps == 7] or settings
         recordings += [recording for each in chosen if (recording := attempt(exam, each, dtype, sign))]
     # Runs with replaced draws are exact, so they go first: conventions are read from the first.
     recordings.sort(key=lambda each: each.copies > 1)

@@ -1,5 +1,6 @@
 """A model that records its inputs and chooses its outputs, which turns a whole loop into single steps."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -54,26 +55,30 @@ class Recording:
     seen_dtypes: set[str] = field(default_factory=set)
     complaint: tuple[str | None, str] | None = None  # why it was stopped, with a diagnosis
 
+    @cached_property
+    def _targets(self) -> Array:
+        return np.resize(_TARGETS, (ROWS, math.prod(self.shape[1:])))
+
     def __call__(self, call: ModelCall) -> Array | None:
-        told = np.unique(np.asarray(call.t, dtype=np.float64))
+        told = sorted(set(np.asarray(call.t, dtype=np.float64).ravel().tolist()))
         if getattr(call.x_t, "shape", None) != self.shape:
             self.complaint = None, f"the model is given shape {np.shape(call.x_t)}, not {self.shape}"
-        elif len(told) != 1 or not np.isfinite(told).all():
-            self.complaint = "wrong-label", f"the model is told {told.tolist()} for the rows of one step"
+        elif len(told) != 1 or not math.isfinite(told[0]):
+            self.complaint = "wrong-label", f"the model is told {told} for the rows of one step"
         elif len(self.labels) > 2 * len(self.schedule) + 8:
             self.complaint = "bad-timesteps", f"it is still calling the model after {len(self.labels)} steps"
         if self.complaint:
             return None
         x = call.x_t.astype(np.float64).reshape(ROWS, -1)
         self.labels.append(float(told[0]) + 1 - self.first_step)
-        alpha_bar = self.schedule.alpha_bar[int(np.clip(self.labels[-1], 1, len(self.schedule)))]
-        aimed = output_for(np.resize(_TARGETS, x.shape), x, np.clip(alpha_bar, 0, 1 - 1e-12), self.prediction)
+        alpha_bar = self.schedule.alpha_bar[int(min(max(self.labels[-1], 1), len(self.schedule)))]
+        aimed = output_for(self._targets, x, min(max(alpha_bar, 0), 1 - 1e-12), self.prediction).copy()
         if self.copies == 1:
             aimed[:, :6] = _OUTPUT[:, :6]
         kind = call.x_t.dtype.name if call.x_t.dtype.name in DTYPES else self.dtype
         self.seen_dtypes.add(kind)
         self.states.append(x)
-        self.outputs.append(rounded(np.nan_to_num(aimed, posinf=0, neginf=0), kind))
+        self.outputs.append(rounded(np.where(np.isfinite(aimed), aimed, 0), kind))
         return self.outputs[-1].reshape(self.shape)
 
     def start_scale(self) -> float | None:

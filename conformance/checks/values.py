@@ -1,6 +1,7 @@
 """Runs one method through its cases: the golden vectors, the sweeps, and awkward batches."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,7 @@ def _cases(exam: Exam, op: Op) -> Iterator[Case]:
     strided = exam.names(op.name, "s") and exam.names(op.name, "t")
     swept = exam.swept_schedules()
     if own is None:
-        left_out = set(STANDARD) - {"linear", *(schedule.name for schedule in swept)}
+        left_out = set(STANDARD) - {schedule.name for schedule in swept}
         golden = (case for case in vectors.golden_cases(op.name) if case.schedule.name not in left_out)
         yield from (case for case in golden if _fits(exam, case))
         if "t" in op.others:  # for the rest, the golden vectors hold the standard schedules whole
@@ -68,6 +69,23 @@ def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) 
                 yield plan.listed(op, schedule, prediction, chosen or lists, eta)
 
 
+def _to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
+    """Each schedule, shape and plain argument costs a compilation, so only the longest cases of one get it."""
+    if not exam.compile or exam.part.framework == "numpy" or not cases:
+        return []
+    schedule = next((case.schedule for case in cases if case.schedule.name == "linear"), cases[0].schedule)
+    cases = [case for case in cases if case.schedule is schedule]
+    if any(calls.draws_noise(exam, case) for case in cases):
+        exam.note(f"{cases[0].op.name} was not compiled: a compiler would fix the noise that it draws")
+        return []
+    longest = [case for case in cases if len(case) > 100] or [max(cases[::-1], key=len)]
+    rows = [np.arange(min(len(case), 2) if exam.part.scalar_t else len(case)) for case in longest]
+    return [
+        replace(case.rows(index), id=f"{case.id}-compiled", compiled=True)
+        for case, index in zip(longest, rows, strict=True)
+    ]
+
+
 def check_method(exam: Exam, op: Op) -> None:
     by_schedule: dict[str, list[Case]] = {}
     for case in filter(len, _cases(exam, op)):
@@ -79,6 +97,8 @@ def check_method(exam: Exam, op: Op) -> None:
         exam.noise_signs[op.name] = noise.calibrate(exam, noisy)
     for dtype in exam.dtypes:
         trials += [trial for case in cases for trial in _trials(exam, case, dtype)]
+    for case in _to_compile(exam, cases):
+        trials += [trial for dtype in exam.dtypes for trial in _trials(exam, case, dtype)]
     if not exam.names(op.name, "steps"):
         eta = max(_etas(exam, op), default=None)
         prediction = exam.conventions(op.name)["prediction"]

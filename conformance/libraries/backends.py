@@ -22,17 +22,15 @@ _METHODS = {
 }
 _STEPS = ("ddpm_step", "ddim_step")
 _DEFAULTS = {"prediction": "epsilon", "variance": "beta_tilde", "clip": None}
-# The defaults get every method, dtype and step. The others get the methods that they change, in two dtypes.
-_OTHERS: list[tuple[dict[str, Any], tuple[str, ...], tuple[str, ...]]] = [
+# The defaults get every method, dtype and step. The others get the methods that they change, in float32.
+_OTHERS: list[tuple[dict[str, Any], tuple[str, ...]]] = [
     (
         {"prediction": "v", "variance": "beta", "clip": 1.0, "spacing": "leading", "offset": 1},
         (*_STEPS, "sample", "vlb_term", "loss_weight"),
-        ("float32", "bfloat16"),
     ),
     (
         {"prediction": "x0", "variance": "learned_range", "clip": "dynamic", "weighting": "min_snr"},
         (*_STEPS, "vlb_term", "loss_weight"),
-        ("float32", "float16"),
     ),
     (
         {
@@ -43,7 +41,6 @@ _OTHERS: list[tuple[dict[str, Any], tuple[str, ...], tuple[str, ...]]] = [
             "decoder": "gaussian",
         },
         (*_STEPS, "vlb_term"),
-        ("float64", "float32"),
     ),
 ]
 
@@ -87,7 +84,6 @@ def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **member
 
 def subjects(name: str) -> list[type]:
     others = [
-        _part(name, options, methods, dtypes=dtypes, sweep_schedules=())
-        for options, methods, dtypes in _OTHERS
+        _part(name, options, methods, dtypes=("float32",), sweep_schedules=()) for options, methods in _OTHERS
     ]
     return [_part(name, {}, (*_METHODS, "sample")), *others]

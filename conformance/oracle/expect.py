@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from flint import arb
 
 from ..dtypes import Array
-from .arithmetic import Number, balls, floats, precise
+from .arithmetic import Number, floats, precise
 from .tables import FORMS, ExactTables, Form, RoughTables, Tables
 
 Evaluate = Callable[[type[Tables], Form], dict[str, Number]]
@@ -41,9 +42,9 @@ def expect(evaluate: Evaluate, forms: Iterable[Form] = BUDGET_FORMS) -> dict[str
 def _certified(values: Number) -> Array:
     """Midpoints, which the radii prove to be right far beyond float64."""
     want = floats(values)
-    # A ball's radius bounds those of its terms, so one sum over each row certifies the row.
-    radius = np.array([float(total.rad()) for total in balls(values.sum(-1))])
-    if (radius > 1e-24 * (1 + abs(want).sum(-1))).any():
+    # A sum's radius bounds those of its terms, so one sum certifies them all.
+    defined = np.isfinite(want)
+    if defined.any() and float(arb(values[defined].sum()).rad()) > 1e-24 * (1 + abs(want[defined]).sum()):
         raise ArithmeticError("the oracle's working precision is too low for this schedule")
     for index in zip(*np.nonzero((want != 0) & (abs(want) < 1e-24)), strict=True):
         want[index] *= not values[index].contains(0)  # the root of a radicand that is exactly zero

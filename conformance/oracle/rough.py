@@ -89,7 +89,7 @@ class Rough:
 
     def cast(self) -> Rough:
         """Rounded to the data's dtype."""
-        return replace(self, data=_plus(self.data, _CAST * abs(self.value)), is_data=True)
+        return Rough(self.value, _plus(self.data, _CAST * abs(self.value)), self.table, self.drift, True)
 
     def widened(self, table: Any) -> Rough:
         return replace(self, table=_plus(self.table, table))
@@ -182,5 +182,5 @@ def _derived(value: Any, *operands: tuple[Any, Any]) -> Rough:
         result.data = _plus(result.data, abs(value))
     else:
         # Half a unit in the last place: just below 1, where tables lose their digits, that is half of u.
-        result.table = _plus(result.table, np.where(value == 0, 0.0, np.ldexp(0.5, np.frexp(value)[1])))
+        result.table = _plus(result.table, 2.0**52 * np.spacing(abs(value)))
     return result

@@ -72,10 +72,8 @@ def flaw(levels: Array, total: int, count: int) -> str | None:
         return "has the wrong length"
     if levels.min() < 1 or levels.max() > total:
         return "leaves the range"
-    if (np.diff(levels) == 0).any():
-        return "repeats a step"
-    if (np.diff(levels) > 0).any():
-        return "does not descend"
+    if (levels[1:] >= levels[:-1]).any():
+        return "repeats a step" if (levels[1:] == levels[:-1]).any() else "does not descend"
     if levels[0] < min((count - 1) * (total // count), 4 * total // 5 - 1) + 1:
         return "starts below every named spacing"
     return None

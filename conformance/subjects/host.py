@@ -74,7 +74,8 @@ def _plain(method: str, result: Any) -> Any:
     if isinstance(result, Mapping):
         return {str(name): _plain("", value) for name, value in result.items()}
     if method == "timesteps" and isinstance(result, Iterable) and not hasattr(result, "shape"):
-        result = [each if isinstance(each, int) else _plain("", each) for each in result]
+        result = list(result)
+        result = result if set(map(type, result)) == {int} else [_plain("", each) for each in result]
     elif isinstance(result, tuple) or (method == "q_posterior" and isinstance(result, list)):
         return tuple(_plain("", each) for each in result)
     array = np.array(to_numpy(result))
@@ -172,10 +173,11 @@ class Host:
             for index, arguments in enumerate(request.arguments):
                 self.tap.start(request.injections[index] if request.injections else None)
                 with backend.scope(self.dtype):
-                    self._guarded(functools.partial(self._call, backend, request.method, arguments))
+                    self._guarded(functools.partial(self._call, backend, request, arguments))
         self.tap.start(None)
 
-    def _call(self, backend: Backend, method: str, arguments: dict[str, Any]) -> Reply:
+    def _call(self, backend: Backend, request: Calls, arguments: dict[str, Any]) -> Reply:
+        method = request.method
         arrays = {
             name: backend.asarray(value, "int" if value.dtype.kind == "i" else self.dtype)
             for name, value in arguments.items()
@@ -186,7 +188,7 @@ class Host:
         if method == "sample":
             others["model"] = functools.partial(self._model, backend)
         function: Callable[..., Any] = functools.partial(getattr(self.instance, method), **others)
-        if self.options.compile and arrays and method != "sample" and self.tap.injection is None:
+        if request.compiled:
             key = (method, *others.items())
             function = self.compiled[key] = self.compiled.get(key) or backend.compile(function)
         result = function(**arrays)

@@ -47,7 +47,6 @@ class Family:
 class Load:
     target: Any
     device: str
-    compile: bool
     steps: int | None
 
 
@@ -83,6 +82,7 @@ class Calls:
     dtype: str
     arguments: list[dict[str, Any]]
     injections: list[Injection] | None = None
+    compiled: bool = False
 
 
 @dataclass
