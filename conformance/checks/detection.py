@@ -24,7 +24,11 @@ def _groups(exam: Exam, op: str, keys: tuple[str, ...]) -> list[Options]:
         {"sampler": CHOICES["sampler"], "variance": variances, "units": CHOICES["units"]}
         | {"clip": (None, 1.0), "clipped_epsilon": CHOICES["clipped_epsilon"], "elbo_clip": (None, 1.0)},
         {"weighting": CHOICES["weighting"], "snr_gamma": (5.0, 1.0, 2.0, 3.0, 4.0, 10.0, 20.0)},
-        {"decoder_variance": CHOICES["decoder_variance"], "cdf": CHOICES["cdf"], "bin_floor": (None, 1e-12)},
+        {
+            "decoder_variance": CHOICES["decoder_variance"],
+            "cdf": CHOICES["cdf"],
+            "bin_floor": (None, 1e-12, 1e-20),
+        },
         {"final_alpha_bar": CHOICES["final_alpha_bar"], "final_clip": (None, 1.0)},
         {"first_variance": CHOICES["first_variance"]},
     ]

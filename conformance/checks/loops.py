@@ -31,9 +31,7 @@ def _settings(exam: Exam) -> Iterator[Setting]:
             for turn, count in enumerate(counts):
                 chosen = etas if count in (12, 7) and schedule.name == "uneven" else [etas[turn % len(etas)]]
                 yield from (Setting(schedule, count, eta) for eta in chosen)
-        elif (
-            schedule in exam.swept_schedules() or exam.part.step_counts
-        ):  # long strides from almost pure noise
+        elif schedule in exam.swept_schedules():  # long strides from almost pure noise
             yield from (Setting(schedule, count, etas[0]) for count in exam.part.step_counts or (50, 5, 2))
 
 

@@ -70,7 +70,7 @@ def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) 
 
 
 def _to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
-    """Each schedule, shape and plain argument costs a compilation, so only the longest cases of one get it."""
+    """Each schedule, shape and η costs a compilation, so only one schedule's longest cases get it."""
     if not exam.compile or exam.part.framework == "numpy" or not cases:
         return []
     schedule = next((case.schedule for case in cases if case.schedule.name == "linear"), cases[0].schedule)

@@ -20,28 +20,25 @@ _METHODS = {
     "loss_weight": "loss_weight",
     "path_terms": "path_terms",
 }
-_STEPS = ("ddpm_step", "ddim_step")
-_DEFAULTS = {"prediction": "epsilon", "variance": "beta_tilde", "clip": None}
-# The defaults get every method, dtype and step. The others get the methods that they change, in float32.
-_OTHERS: list[tuple[dict[str, Any], tuple[str, ...]]] = [
+_DEFAULTS = {"prediction": "epsilon", "variance": "beta_tilde", "clip": None, "spacing": "trailing"}
+_MOST = "ddpm_step ddim_step ddim_inversion_step vlb_term loss_weight timesteps"
+# The defaults get every method, dtype and step. The others reach the remaining branches, in float32.
+_OTHERS: list[tuple[dict[str, Any], str]] = [
+    ({"prediction": "v", "variance": "beta", "spacing": "leading", "offset": 1}, _MOST),
     (
-        {"prediction": "v", "variance": "beta", "clip": 1.0, "spacing": "leading", "offset": 1},
-        (*_STEPS, "sample", "vlb_term", "loss_weight"),
+        {"prediction": "x0", "variance": "learned_range", "weighting": "min_snr", "spacing": "quadratic"},
+        _MOST,
     ),
     (
-        {"prediction": "x0", "variance": "learned_range", "clip": "dynamic", "weighting": "min_snr"},
-        (*_STEPS, "vlb_term", "loss_weight"),
+        {"variance": "learned", "decoder": "gaussian", "weighting": "min_snr", "spacing": "linspace"},
+        "ddpm_step vlb_term loss_weight timesteps",
     ),
     (
-        {
-            "variance": "learned",
-            "clip": 1.0,
-            "clipped_epsilon": "kept",
-            "final_alpha_bar": "first",
-            "decoder": "gaussian",
-        },
-        (*_STEPS, "vlb_term"),
+        {"prediction": "v", "variance": "beta", "clip": 1.0, "weighting": "min_snr"},
+        "ddim_inversion_step loss_weight sample",
     ),
+    ({"clip": 1.0, "clipped_epsilon": "kept", "final_alpha_bar": "first"}, "ddim_step ddim_inversion_step"),
+    ({"prediction": "x0", "clip": "dynamic", "clipped_epsilon": "kept"}, "ddim_step"),
 ]
 
 
@@ -83,7 +80,6 @@ def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **member
 
 
 def subjects(name: str) -> list[type]:
-    others = [
-        _part(name, options, methods, dtypes=("float32",), sweep_schedules=()) for options, methods in _OTHERS
-    ]
+    few = {"dtypes": ("float32",), "sweep_schedules": (), "step_counts": (30, 7, 2)}
+    others = [_part(name, options, tuple(methods.split()), **few) for options, methods in _OTHERS]
     return [_part(name, {}, (*_METHODS, "sample")), *others]

@@ -15,6 +15,9 @@ from ..dtypes import CONFORMANT, TINY, Array
 from .arithmetic import Number, balls, floats, precise, sqrt, where
 from .rough import Rough, through
 
+# Set among the conventions, it gives the budget of a decoder that does not cancel.
+CAREFUL = "careful"
+
 
 @dataclass(eq=False)
 class Schedule:
@@ -181,7 +184,8 @@ class RoughTables(Tables):
         result = through(lambda *values: plain.difference(terms, *values), *arguments)
         # Each term rounds on its own: as a small tail at best, and as a CDF near 1 in the textbook.
         larger = terms(plain, *map(floats, arguments))[0]
-        return replace(result, data=result.data + 4 * larger * (1 - np.log(larger))).widened(4.0)
+        result = replace(result, data=result.data + 4 * larger * (1 - np.log(larger)))
+        return result if self.conventions.get(CAREFUL) else result.widened(4.0)
 
     def _alpha_bar(self, level: Array, other: Array) -> Number:
         value, drift = self.schedule.alpha_bar[level], self.schedule.drift

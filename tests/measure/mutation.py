@@ -20,7 +20,18 @@ import alphabar
 from measure.mutants import mutants_of
 from measure.probes import backend_results, differs, scheduler_results
 
-MATHS = ("gaussians", "levels", "process", "reverse", "spacing", "stepping", "tables", "terms", "weights")
+MATHS = (
+    "gaussians",
+    "levels",
+    "paths",
+    "process",
+    "reverse",
+    "spacing",
+    "stepping",
+    "tables",
+    "terms",
+    "weights",
+)
 
 
 class Experiment:

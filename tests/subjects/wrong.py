@@ -259,6 +259,7 @@ WRONG = {
         term("loss_weight", CarefulBound, conventions={"weighting": "elbo"}),
     ],
     "wrong-decoder": [
+        term("vlb_term", CarefulBound, "inner + np.log1p", "np.where(near > 8, 1.02, 1) * inner + np.log1p"),
         term("vlb_term", Bound, "1 / 255", "2 / 255"),
         term("vlb_term", CarefulBound, "0.999", "1.5"),
         term("vlb_term", CarefulBound, "1 / 255", "1 / 256"),
