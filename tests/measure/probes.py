@@ -1,6 +1,7 @@
 """Results of the code under mutation, by direct calls. They decide whether a mutant changes anything."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 
@@ -83,7 +84,11 @@ def scheduler_results(name):
             scheduler.set_timesteps(count)
             yield scheduler.timesteps.numpy()
             for t in scheduler.timesteps:
-                torch.manual_seed(0)
                 given = torch.cat([output, extra.sigmoid()], 1) if "learned" in str(variance) else output
                 options = {} if ddpm else {"eta": 0.6, "use_clipped_model_output": i % 3 == 0}
-                yield scheduler.step(given, t, x, **options).prev_sample.numpy()
+                results = []
+                for noise in (extra, -extra):
+                    with mock.patch.object(torch, "randn", return_value=noise):
+                        results.append(scheduler.step(given, t, x, **options).prev_sample.numpy())
+                # The step's mean and spread: noise that it draws itself is as good with either sign.
+                yield from (results[0] + results[1], abs(results[0] - results[1]))
