@@ -34,7 +34,8 @@ def make_case(
     elif op == "vlb_term":
         inputs = _term(random, schedule, t, size, prediction)
     elif op == "prior_term":
-        inputs = {"x0": _grid(random, size) * (np.arange(len(t)) > 0)[:, None]}
+        # Zero shows the variance's part alone. Large data lifts the mean's part clear of cancellation.
+        inputs = {"x0": _grid(random, size) * np.resize([1, 0, 1, 128], (len(t), 1))}
     else:
         inputs = _affine(random, schedule.alpha_bar[t], size, arrays) if arrays else {}
     if "fraction" in arrays:

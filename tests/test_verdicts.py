@@ -195,3 +195,9 @@ def test_a_bad_list_does_not_hide_the_steps_of_a_loop():
         Loop, "for i in range(steps)]", "for i in range(1, steps)]", "eta * math.sqrt(", "eta * ("
     )
     assert {finding.diagnosis for finding in check(subject).findings} == {"bad-timesteps", "variance-for-std"}
+
+
+def test_the_cost_of_an_approximate_decoder_is_reported():
+    (note,) = check(RIGHT["elbo-cancelling"][0]).notes
+    assert "the tanh CDF and a floor" in note
+    assert "gives 39.9 where" in note  # −log 1e-12, in bits

@@ -77,7 +77,8 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
     probes = [_probe(trial) for trial in finest[:1]]
     probes += [_probe(trial) for trial in finest[1:] if trial.case.eta == 0 != finest[0].case.eta][:1]
     if op.name == "vlb_term":
-        probes += [trial for trial in finest if (trial.case.t == 1).all()][:1]
+        # Two, since with a large β_1 clipping keeps the mean too near the data for a floor to show.
+        probes += [trial for trial in finest if "/decoder" in trial.case.id][:2]
     conventions = _descend(exam, probes, conventions, free)
     judgements = [judge(trial, conventions) for trial in trials]
     for _ in range(2):  # the first probes may not have shown every choice

@@ -72,7 +72,7 @@ class Recording:
         x = call.x_t.astype(np.float64).reshape(ROWS, -1)
         self.labels.append(float(told[0]) + 1 - self.first_step)
         alpha_bar = self.schedule.alpha_bar[int(min(max(self.labels[-1], 1), len(self.schedule)))]
-        aimed = output_for(self._targets, x, min(max(alpha_bar, 0), 1 - 1e-12), self.prediction).copy()
+        aimed = output_for(self._targets, x, np.clip(alpha_bar, 0, 1 - 1e-12), self.prediction).copy()
         if self.copies == 1:
             aimed[:, :6] = _OUTPUT[:, :6]
         kind = call.x_t.dtype.name if call.x_t.dtype.name in DTYPES else self.dtype

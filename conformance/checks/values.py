@@ -8,15 +8,18 @@ import numpy as np
 
 from .. import plan, vectors
 from ..cases import Case
+from ..conventions import DEFAULTS
 from ..diagnosis import reproduction
 from ..dtypes import Array
-from ..judge import Trial
+from ..judge import Judgement, Trial, judge
 from ..ops import Op
 from ..oracle.schedules import STANDARD
 from ..subjects.messages import Reply
 from . import calls, noise, timesteps
 from .exam import Exam, Symptom
 from .verdicts import conclude
+
+_APPROXIMATIONS = {"cdf": "the tanh CDF", "bin_floor": "a floor on a bin's mass"}
 
 
 def _fits(exam: Exam, case: Case) -> bool:
@@ -118,6 +121,7 @@ def check_method(exam: Exam, op: Op) -> None:
     if trials:
         conclude(exam, trials)
         _blame_layout(exam, op)
+        _note_decoder_cost(exam, exam.judgements[op.name])
     if exam.noise_signs.get(op.name, 1) is None:
         noise.note_sensitivity(exam, op.name, exam.judgements.get(op.name, []))
 
@@ -181,3 +185,24 @@ def _blame_layout(exam: Exam, op: Op) -> None:
             symptom.message += (
                 f", but is right on one of shape {(len(example), *exam.shape(example.shape))}{hint}"
             )
+
+
+def _note_decoder_cost(exam: Exam, judgements: list[Judgement]) -> None:
+    """The tanh CDF and the floor are legitimate, but they do change the bound."""
+    decoders = [j for j in judgements if j.passes and "/decoder" in j.trial.case.id]
+    if not decoders:
+        return
+    used = decoders[0].trial.case.relevant(decoders[0].conventions)
+    if names := [
+        name for key, name in _APPROXIMATIONS.items() if used.get(key, DEFAULTS[key]) != DEFAULTS[key]
+    ]:
+        exact = judge(
+            decoders[0].trial, decoders[0].conventions | {key: DEFAULTS[key] for key in _APPROXIMATIONS}
+        ).want
+        changes = abs(decoders[0].want - exact)
+        near, worst = changes[exact < 5].max(initial=0), changes.argmax()
+        exam.note(
+            f"the decoder uses {' and '.join(names)}. On these cases that changes L_0 by up to {near:.2g} "
+            f"{used['units']} near the mean; in the tails it gives {decoders[0].want.flat[worst]:.3g} "
+            f"where {exact.flat[worst]:.3g} is right"
+        )

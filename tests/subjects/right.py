@@ -192,6 +192,7 @@ RIGHT = {
         edited(Bound, cdf=exact_cdf, only="vlb_term"),
         {"cdf": "exact", "bin_floor": 1e-12},
     ),
+    "elbo-clipped": (edited(Bound, clip=(-1, 1), only="vlb_term"), {"elbo_clip": 1.0, "bin_floor": 1e-12}),
     "elbo-variance-floor": (
         edited(Bound, "== 0, true_log,", "== 0, np.float32(math.log(1e-20)),", only="vlb_term"),
         {"decoder_variance": "floor"},

@@ -237,6 +237,7 @@ WRONG = {
         ),
     ],
     "wrong-prior": [
+        on_linear(term("prior_term", Bound, "self.ab[-1]", "self.ab[-2]")),
         term("prior_term", CarefulBound, " - last - np.log1p(-last)", ""),
         term("prior_term", Bound, "row_mean(kl)", "0 * row_mean(kl)"),
         term("path_terms", CarefulBound, "log_normal(path[-1], 0, 1)", "0"),
