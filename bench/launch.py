@@ -89,7 +89,9 @@ def _pytest(arguments: list[str]) -> int:
     ]
     style = ["--import-mode=importlib", "-q", "--tb=no", "-rN"]
     command = [sys.executable, "-m", "pytest", str(here), *isolation, *style, *arguments]
-    return subprocess.run(command, check=False).returncode
+    # Started from another pytest's xdist worker, pytest-benchmark would switch itself off.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return subprocess.run(command, env=environment, check=False).returncode
 
 
 def _refuse(error: Exception) -> int:

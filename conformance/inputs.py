@@ -75,7 +75,9 @@ def output_for(x0: Array, x_t: Array, alpha_bar: Array, prediction: str) -> Arra
 # How far the decoder's mean lies from the data, in units of √β_1. A floor of 1e-12 shows at about 7.
 _DECODER_DISTANCES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 5.5, 6.0, 7.0, 8.0, 10.0)
 # Data in and beside the outer bins, with the mean on either side.
-_EDGES = tuple((x0, side) for x0 in (1, -1, 253 / 255, -253 / 255) for side in (1.5, -1.5, 4.0 * x0))
+_EDGES = tuple(
+    (x0, side) for x0 in (1, -1, 253 / 255, -253 / 255) for side in (1.5, -1.5, 4.0 * x0, -11.0 * x0)
+)
 DECODER_ROWS = len(_DECODER_DISTANCES) + len(_EDGES)
 
 

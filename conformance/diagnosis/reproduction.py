@@ -51,7 +51,7 @@ def of_value(
     want, allowed = float(judgement.want[row, column]), float(judgement.allowed[row, column])
     output = trial.output_at(column)
     rows = np.array([row])
-    if diagnosis == "wrong-broadcast":  # it takes a batch to show it
+    if diagnosis in ("wrong-broadcast", "wrong-noise"):  # it takes a batch to show it
         rows = (
             np.arange(len(case))
             if len(case) <= 4

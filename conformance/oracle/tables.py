@@ -185,7 +185,7 @@ class RoughTables(Tables):
         # Each term rounds on its own: as a small tail at best, and as a CDF near 1 in the textbook.
         larger = terms(plain, *map(floats, arguments))[0]
         result = replace(result, data=result.data + 4 * larger * (1 - np.log(larger)))
-        return result if self.conventions.get(CAREFUL) else result.widened(4.0)
+        return result.widened(TINY["float32"] / CONFORMANT if self.conventions.get(CAREFUL) else 4.0)
 
     def _alpha_bar(self, level: Array, other: Array) -> Number:
         value, drift = self.schedule.alpha_bar[level], self.schedule.drift

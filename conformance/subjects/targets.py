@@ -66,7 +66,8 @@ def _from_object(target: Any, steps: int | None, expression: str = "") -> Resolv
         return Resolved(list(target))
     if not inspect.isclass(target) and not _looks_like_subject(target):
         raise CannotRun(f"a {kind.__name__} is not a subject: it has none of {', '.join(ARGUMENTS)}")
-    if not expression and "<locals>" not in kind.__qualname__ and kind.__module__ != "__main__":
+    importable = getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is kind
+    if not expression and importable and kind.__module__ != "__main__":
         expression = f"importlib.import_module({kind.__module__!r}).{kind.__qualname__}"
     return Resolved([target], expression=expression if inspect.isclass(target) else "")
 

@@ -193,6 +193,10 @@ RIGHT = {
         {"cdf": "exact", "bin_floor": 1e-12},
     ),
     "elbo-clipped": (edited(Bound, clip=(-1, 1), only="vlb_term"), {"elbo_clip": 1.0, "bin_floor": 1e-12}),
+    "elbo-float32-tails-that-underflow": (
+        edited(Bound, "np.maximum(mass, 1e-12)", "mass", cdf=exact_cdf, only="vlb_term"),
+        {"cdf": "exact", "bin_floor": None},
+    ),
     "elbo-variance-floor": (
         edited(Bound, "== 0, true_log,", "== 0, np.float32(math.log(1e-20)),", only="vlb_term"),
         {"decoder_variance": "floor"},
