@@ -44,6 +44,7 @@ def record(exam: Exam, judgement: Judgement, rows: Array, cause: Cause, op: str 
         trial.standard_error is None,
         trial.dtype == "float32",
         everyday,
+        case.s[row] > 0,
         worst,
     )
     return exam.record(

@@ -47,6 +47,9 @@ class Schedule:
         """The relative error that a running product gathers up to each level, in units of u_table."""
         alpha = 1 - self.betas
         each = 0.5 + np.abs(np.divide(self.betas, alpha, out=np.zeros(len(self)), where=alpha != 0))
+        # Taken as a sum of logarithms, each addition rounds at the size of the sum, and with a constant β
+        # always the same way.
+        each += np.abs(np.log(np.where(self.alpha_bar[1:] > 0, self.alpha_bar[1:], 1))) / 2
         return np.concatenate([[0.0], np.cumsum(each)])
 
     @property

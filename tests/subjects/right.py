@@ -233,6 +233,14 @@ RIGHT = {
         fixed(_SD, "linear"),
         {"schedule": {"name": "scaled_linear", "start": 0.00085, "end": 0.012}},
     ),
+    "schedule-constant-through-logarithms": (
+        fixed(
+            np.full(100, 0.18240615),
+            {"name": "linear", "start": 0.18240615, "end": 0.18240615},
+            edited(Textbook, "np.cumprod(self.alphas)", "np.exp(np.cumsum(np.log1p(-self.betas)))"),
+        ),
+        {},
+    ),
     "schedule-own-ends": (
         fixed(np.linspace(1e-3, 0.1, 50), {"name": "linear", "start": 1e-3, "end": 0.1}),
         {},
