@@ -28,8 +28,11 @@ def suggested_clips(
     for base in combinations({key: CHOICES[key] for key in ("sampler", "clipped_epsilon") if key in free}):
         raw, used, doubt = np.hstack([_x0_in_use(probe, conventions | base) for probe in probes])
         bounds = [_shortest(used, doubt, side * (raw - used) > 4 * doubt) for side in (-1, 1)]
-        if "clip" in free and bounds[0] is not None and bounds[1] is not None and bounds[0] < bounds[1]:
-            yield base | {"clip": bounds[1] if bounds[0] == -bounds[1] else bounds}
+        low, high = bounds if "clip" in free else (None, None)
+        # A few rows may reach only one end, and a range is most often symmetric.
+        yield from (base | {"clip": abs(bound)} for bound in (high, low) if bound)
+        if low is not None and high is not None and -high != low < high:
+            yield base | {"clip": [low, high]}
         scale = raw / used
         largest = _shortest(
             scale, abs(scale * doubt / used), (abs(used) < 0.9) & (scale > 0.999 * _top(scale, used, doubt))

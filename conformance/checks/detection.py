@@ -102,7 +102,11 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
         for group in [*_groups(exam, op.name, free), None]:
             if misfit == (0.0, 0):
                 return best
-            changes = suggested_clips(exam, probes, best, free) if group is None else combinations(group)
+            changes = (
+                suggested_clips(exam, probes, best, free)
+                if group is None
+                else combinations(_with(best, group))
+            )
             for candidate in _promising(probes, best, [best | change for change in changes]):
                 score = _misfit(probes, candidate)
                 # A range read off the numbers can soak up part of any fault, and so can taking DDPM's step
@@ -115,6 +119,11 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
         if best == before:
             break
     return best
+
+
+def _with(best: Conventions, group: Options) -> Options:
+    """A range that was read off the numbers stays among the choices while the others are tried."""
+    return {key: values if best[key] in values else (best[key], *values) for key, values in group.items()}
 
 
 def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventions]) -> list[Conventions]:

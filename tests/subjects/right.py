@@ -123,6 +123,15 @@ RIGHT = {
         {"clip": 1.0, "clipped_epsilon": "kept"},
     ),
     "clip-wide": (edited(Textbook, clip=(-4.5, 4.5), only=STEPS), {"clip": 4.5}),
+    "clip-wide-on-two-steps": (
+        edited(
+            fixed([0.6, 1], {"name": "linear", "start": 0.6, "end": 1}, only="ddpm_step"),
+            clip=(-3, 3),
+            dtypes=("bfloat16",),
+            conventions=V,
+        ),
+        {"clip": 3.0},
+    ),
     "clip-unit-interval": (edited(Textbook, clip=(0, 1), only="ddim_step"), {"clip": [0.0, 1.0]}),
     "clip-dynamic": (
         edited(Textbook, *THRESHOLD, clip=(1, None), only=STEPS),
