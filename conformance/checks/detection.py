@@ -130,7 +130,7 @@ def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventi
     """Plain floats rank the candidates twenty times faster, where no formula cancels; the best two go on."""
     if probes[0].case.op.cancels:
         return candidates
-    budgets = [4 * judge(probe, best).allowed for probe in probes]
+    budgets = [judge(probe, best).allowed for probe in probes]
     distinct = {
         tuple(key_of(probe.case.relevant(each)) for probe in probes): each for each in reversed(candidates)
     }

@@ -92,6 +92,19 @@ RIGHT = {
     "completed-square-from-one": (Scalar, {}),
     "wider-results": (edited(Textbook, ".astype(x0.dtype)", "", table_dtype=np.float64, only="q_sample"), {}),
     "variance-beta": (edited(Textbook, *LARGE_VARIANCE, only="ddpm_step"), {"variance": "beta"}),
+    "variance-beta-barely-apart": (
+        edited(
+            fixed(
+                [0.95, 0.95],
+                {"name": "linear", "start": 0.95, "end": 0.95},
+                edited(Textbook, *LARGE_VARIANCE),
+                "ddpm_step",
+            ),
+            dtypes=("bfloat16",),
+            conventions=V,
+        ),
+        {},
+    ),
     "variance-learned-range": (edited(Learned, only="ddpm_step"), {"variance": "learned_range"}),
     "variance-learned": (
         edited(Learned, "np.exp(0.5 * log_var)", "np.sqrt(fraction)", only="ddpm_step"),
