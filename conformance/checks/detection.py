@@ -1,5 +1,7 @@
 """Finds the one set of legitimate conventions that best explains a method's answers."""
 
+from functools import partial
+
 import numpy as np
 
 from ..cases import key as key_of
@@ -127,7 +129,7 @@ def _with(best: Conventions, group: Options) -> Options:
 
 
 def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventions]) -> list[Conventions]:
-    """Plain floats rank the candidates twenty times faster, where no formula cancels; the best two go on."""
+    """Plain floats rank the candidates twenty times faster, where no formula cancels; the best go on."""
     if probes[0].case.op.cancels:
         return candidates
     budgets = [judge(probe, best).allowed for probe in probes]
@@ -135,11 +137,13 @@ def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventi
         tuple(key_of(probe.case.relevant(each)) for probe in probes): each for each in reversed(candidates)
     }
 
-    def roughly(conventions: Conventions) -> float:
+    def roughly(conventions: Conventions, slack: float) -> float:
         misses = [abs(outcomes(probe.case, conventions, FORMS[0])[0] - probe.got) for probe in probes]
-        return sum(_excess(miss / budget) for miss, budget in zip(misses, budgets, strict=True))
+        return sum(_excess(miss / (slack * budget)) for miss, budget in zip(misses, budgets, strict=True))
 
-    return sorted((each for each in candidates if each in distinct.values()), key=roughly)[:2]
+    # A wide budget ranks better under a gross fault, and the true one where the choices lie close together.
+    kept = [each for each in candidates if each in distinct.values()]
+    return [each for slack in (4, 1) for each in sorted(kept, key=partial(roughly, slack=slack))[:2]]
 
 
 def adopt(exam: Exam, judgements: list[Judgement]) -> None:
