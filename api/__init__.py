@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from alphabar.conformance.entry import check
     from alphabar.conformance.errors import CannotRun
     from alphabar.conformance.pytest_plugin import conformance_tests
-    from alphabar.conformance.report import Report
+    from alphabar.conformance.reports.report import Report
 
 __all__ = ["CannotRun", "Diffusion", "Report", "check", "conformance_tests", "schedules"]
 
 _HOMES = {
     "CannotRun": "alphabar.conformance.errors",
     "Diffusion": "alphabar.backends",
-    "Report": "alphabar.conformance.report",
+    "Report": "alphabar.conformance.reports.report",
     "check": "alphabar.conformance.entry",
     "conformance_tests": "alphabar.conformance.pytest_plugin",
     "schedules": "alphabar.backends",

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from alphabar._console import exits, prepare, progress_bar, say
 
 if TYPE_CHECKING:
-    from alphabar.conformance.report import Report
+    from alphabar.conformance.reports.report import Report
 
 app = typer.Typer(
     add_completion=False,

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import baseline as baselines
-from . import comparison
+from .baselines import baseline as baselines
+from .baselines import comparison
 from .files import read_json
 from .outputs import Location, Outputs
-from .report import Report
+from .reports.report import Report
 
 Show = Callable[[Report], None]
 

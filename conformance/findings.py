@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .checks.exam import Exam, Symptom
 from .conventions import seen_by
-from .diagnosis import reproduction
 from .dtypes import DTYPES
+from .exams.exam import Exam, Symptom
 from .ops import ARGUMENTS, OPS, TABLES, requirement_of
-from .report import Configuration, Coverage, Curve, Finding, SubjectReport, Verdict
+from .reports.report import Configuration, Coverage, Curve, Finding, SubjectReport, Verdict
+from .reproductions import reproduction
 
 _SCHEDULE_CHECKS = ("schedule", *TABLES)
 # These spoil every value of the method that they are in.

@@ -9,17 +9,17 @@ import numpy as np
 
 from alphabar import spec
 
-from . import plan, stream_vectors
-from .baseline import Baseline
-from .cases import Case, key
+from .baselines.baseline import Baseline
+from .cases import plan, stream_vectors
+from .cases.case import Case, key
+from .cases.inputs import make_case
+from .cases.vectors import Expected, ScheduleFile, ScheduleVector, Values, Vector, VectorFile
 from .conventions import DEFAULTS, Conventions
 from .dtypes import Array
 from .files import write_atomically
-from .inputs import make_case
 from .ops import OPS, TABLES
 from .oracle import schedules, spacings
-from .report import Report
-from .vectors import Expected, ScheduleFile, ScheduleVector, Values, Vector, VectorFile
+from .reports.report import Report
 
 _CLIPS: list[Conventions] = [{"clip": 1.0}, {"clip": "dynamic", "dynamic_max": 8.0}]
 _VARIANCES: list[Conventions] = [{"variance": name} for name in ("beta", "learned_range", "learned")]

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from . import baseline
+from .baselines import baseline
 from .errors import CannotRun
 from .files import write_atomically
-from .report import Report
 from .reports import json_text, junit
+from .reports.report import Report
 
 Location = str | os.PathLike[str]
 

@@ -18,10 +18,10 @@ import pytest
 from .entry import check
 from .errors import CannotRun
 from .ops import OPS, OTHER_CHECKS, requirement_of
-from .report import Report
 from .reports import wording
 from .reports.matrix import cell
 from .reports.outcomes import Outcome, of_baseline, of_cell, of_findings
+from .reports.report import Report
 
 # A constructor is not tested by itself: its faults fail the verdict.
 _CHECKS = [name for name in (*OPS, *OTHER_CHECKS) if name != "constructor"]

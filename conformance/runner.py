@@ -13,10 +13,9 @@ import numpy as np
 
 from alphabar import spec
 
-from . import plan, vectors
-from .cases import Case
+from .cases import plan, vectors
+from .cases.case import Case
 from .checks.bayes import check_bayes
-from .checks.exam import Exam
 from .checks.loops import check_loop
 from .checks.state import check_state
 from .checks.tables import check_tables, read_own_schedule
@@ -25,10 +24,11 @@ from .checks.values import check_method
 from .conventions import DEFAULTS
 from .dtypes import DTYPES
 from .errors import CannotRun
+from .exams.exam import Exam
 from .findings import summarise
 from .ops import OPS
 from .oracle.schedules import STANDARD
-from .report import FORMAT, Report, SubjectReport
+from .reports.report import FORMAT, Report, SubjectReport
 from .subjects import targets
 from .subjects.channels import ProcessChannel, ThreadChannel
 from .subjects.command import CommandChannel

@@ -5,9 +5,9 @@ import pytest
 
 import alphabar
 from alphabar.backends import BACKENDS, to_numpy
-from alphabar.conformance import vectors
+from alphabar.conformance.cases import vectors
+from alphabar.conformance.cases.inputs import make_case
 from alphabar.conformance.conventions import DEFAULTS
-from alphabar.conformance.inputs import make_case
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

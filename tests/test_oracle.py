@@ -6,8 +6,8 @@ import pytest
 import sympy
 from scipy import integrate, stats
 
+from alphabar.conformance.cases.inputs import make_case
 from alphabar.conformance.conventions import DEFAULTS
-from alphabar.conformance.inputs import make_case
 from alphabar.conformance.oracle import steps, stream
 from alphabar.conformance.oracle.schedules import named
 from alphabar.conformance.oracle.tables import FORMS, Tables

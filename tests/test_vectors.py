@@ -9,7 +9,8 @@ import pytest
 
 from alphabar import Diffusion, schedules, spec
 from alphabar.backends import BACKENDS, to_numpy
-from alphabar.conformance import generate, vectors
+from alphabar.conformance import generate
+from alphabar.conformance.cases import vectors
 from alphabar.conformance.dtypes import ACCURATE, DTYPES, ROUNDOFF, TINY, exact_in_all
 from alphabar.conformance.ops import OPS, OTHER_CHECKS, requirement_of
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN
+from ..cases.case import NOISE_COLUMN
+from ..cases.inputs import random_for
+from ..cases.judge import Judgement
 from ..dtypes import CONFORMANT, Array
-from ..inputs import random_for
-from ..judge import Judgement
+from ..exams.exam import Exam, Symptom
 from ..oracle.elbo import log_normal
 from ..oracle.rough import Rough
 from ..oracle.tables import Schedule
-from .exam import Exam, Symptom
 
 _X0 = 0.5
 

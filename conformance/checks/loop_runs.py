@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN, SHAPE
-from ..diagnosis import reproduction
+from ..cases.case import NOISE_COLUMN, SHAPE
 from ..dtypes import ROUNDOFF
+from ..exams.exam import Exam, Symptom
+from ..exams.recording import NOISE, ROWS, START, Recording
 from ..oracle.tables import Schedule
+from ..reproductions import reproduction
 from ..subjects.messages import Calls, Injection, Reply
 from . import timesteps
-from .exam import Exam, Symptom
-from .recording import NOISE, ROWS, START, Recording
 
 NOISE_ARGUMENTS = {"start_noise", "step_noise"}
 

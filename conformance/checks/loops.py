@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN
-from ..diagnosis.labels import mislabelled
+from ..cases.case import NOISE_COLUMN
+from ..cases.judge import STANDARD_ERRORS
 from ..dtypes import ROUNDOFF, Array
-from ..judge import STANDARD_ERRORS
+from ..exams.exam import Exam, Symptom
+from ..exams.recording import Recording
 from . import noise, timesteps
-from .exam import Exam, Symptom
+from .labels import mislabelled
 from .loop_runs import NOISE_ARGUMENTS, Setting, attempt, replacement_sign, takes_noise
-from .recording import Recording
 from .statistics import noise_flaw
 from .verdicts import conclude
 

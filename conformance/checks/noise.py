@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN, Case
+from ..cases.case import NOISE_COLUMN, Case
+from ..cases.inputs import random_for
+from ..cases.judge import POOLED_STANDARD_ERRORS, STANDARD_ERRORS, Judgement, Trial
 from ..dtypes import ROUNDOFF, Array, exact_in_all
-from ..inputs import random_for
-from ..judge import POOLED_STANDARD_ERRORS, STANDARD_ERRORS, Judgement, Trial
-from . import calls
-from .exam import Exam, Symptom
+from ..exams import calls
+from ..exams.exam import Exam, Symptom
 from .statistics import noise_flaw
 
 # In a row. With 4 rows and 4 steps, that is enough draws to count those beyond 3 σ.

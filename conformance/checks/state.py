@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from ..cases import Case
-from ..diagnosis import reproduction
+from ..cases.case import Case
+from ..cases.judge import Judgement, Trial, judge
 from ..dtypes import Array
-from ..judge import Judgement, Trial, judge
+from ..exams import calls
+from ..exams.exam import Exam, Symptom, digest
 from ..ops import TABLES
-from ..report import Site
-from . import calls
-from .exam import Exam, Symptom, digest
+from ..reports.report import Site
+from ..reproductions import reproduction
 from .verdicts import worst_case
 
 

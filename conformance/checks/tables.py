@@ -5,21 +5,21 @@ from functools import lru_cache, partial
 import msgspec
 import numpy as np
 
-from .. import vectors
+from ..cases import vectors
+from ..cases.inputs import make_case
+from ..cases.judge import Judgement, Trial, judge
 from ..conventions import DEFAULTS
-from ..diagnosis import reproduction
 from ..diagnosis.naming import Cause
 from ..dtypes import Array
 from ..errors import CannotRun
-from ..inputs import make_case
-from ..judge import Judgement, Trial, judge
+from ..exams.exam import Exam, Symptom, digest
 from ..limits import MAX_STEPS
 from ..ops import TABLES
 from ..oracle.schedules import STANDARD, Recipe, golden_betas, recipes
 from ..oracle.tables import Schedule
-from ..report import Site
+from ..reports.report import Site
+from ..reproductions import reproduction
 from ..subjects.messages import Reply
-from .exam import Exam, Symptom, digest
 from .verdicts import conclude, record
 
 

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from ..diagnosis import reproduction
 from ..dtypes import Array
+from ..exams.exam import Exam, Symptom, digest
 from ..oracle.spacings import SPACINGS, Spacing, flaw
 from ..oracle.tables import Schedule
-from ..report import Site
+from ..reports.report import Site
+from ..reproductions import reproduction
 from ..subjects.messages import Calls, Reply
-from .exam import Exam, Symptom, digest
 from .verdicts import ranges
 
 REFUSED = "N refused with a clear error"

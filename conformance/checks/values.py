@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from .. import plan, vectors
-from ..cases import Case
+from ..cases import plan, vectors
+from ..cases.case import Case
+from ..cases.judge import Judgement, Trial, judge
 from ..conventions import DEFAULTS
-from ..diagnosis import reproduction
 from ..dtypes import Array
-from ..judge import Judgement, Trial, judge
+from ..exams import calls
+from ..exams.exam import Exam, Symptom
 from ..ops import Op
 from ..oracle.schedules import STANDARD
+from ..reproductions import reproduction
 from ..subjects.messages import Reply
-from . import calls, noise, timesteps
-from .exam import Exam, Symptom
+from . import noise, timesteps
 from .verdicts import conclude
 
 _APPROXIMATIONS = {"cdf": "the tanh CDF", "bin_floor": "a floor on a bin's mass"}

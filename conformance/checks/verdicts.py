@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from ..diagnosis import reproduction
+from ..cases.judge import Judgement, Trial
 from ..diagnosis.causes import causes_of
 from ..diagnosis.naming import Cause
 from ..dtypes import ROUNDOFF, Array
-from ..judge import Judgement, Trial
-from ..report import Curve, Site, Worst, value
-from . import detection
-from .exam import Exam, Symptom, digest
+from ..exams import detection
+from ..exams.exam import Exam, Symptom, digest
+from ..reports.report import Curve, Site, Worst, value
+from ..reproductions import reproduction
 
 _CURVE_POINTS = 125
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN
-from ..checks import calls, detection
-from ..checks.exam import Exam
-from ..judge import Judgement, judge
+from ..cases.case import NOISE_COLUMN
+from ..cases.judge import Judgement, judge
+from ..exams import calls, detection
+from ..exams.exam import Exam
 from ..ops import TABLES
 from .fitting import spread
 from .search import is_clear

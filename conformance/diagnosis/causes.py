@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..checks.exam import Exam
+from ..cases.judge import Judgement
 from ..dtypes import DTYPES, Array
-from ..judge import Judgement
+from ..exams.exam import Exam
 from . import behaviour, naming, search
 from .naming import Cause, plain
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..cases import Case
+from ..cases.case import Case
+from ..cases.judge import Judgement
 from ..conventions import Conventions
 from ..dtypes import ROUNDOFF, Array
-from ..judge import Judgement
 from ..oracle.tables import FORMS
 from .mutations import outcomes
 

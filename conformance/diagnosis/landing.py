@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..cases.judge import Judgement
 from ..dtypes import Array
-from ..judge import Judgement
 from ..oracle.tables import FORMS, Tables
 from .fitting import MOST, Evidence, evidence
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cases import Case
+from ..cases.case import Case
 from ..conventions import Conventions
 from ..dtypes import Array
 from ..oracle.tables import Form, Tables

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..checks.exam import Exam, Symptom
+from ..cases.judge import Judgement
 from ..conventions import LEARNED, Conventions
 from ..dtypes import Array
-from ..judge import Judgement
+from ..exams.exam import Exam, Symptom
 from ..ops import TABLES, Op
 from ..oracle.tables import FORMS, Tables
 from . import landing, search, weights

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..cases.judge import Judgement
 from ..dtypes import Array
-from ..judge import Judgement
 from ..oracle.tables import FORMS, Form
 from .fitting import MOST, Evidence
 from .mutations import Mutation, outcomes

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN
+from ..cases.case import NOISE_COLUMN
+from ..cases.judge import Judgement
 from ..dtypes import Array
-from ..judge import Judgement
 
 _NAMES = {"x0": "x_0", "x_s": "x_{t−1}", "x_t": "x_t", "output": "the model's output", "noise": "the noise"}
 

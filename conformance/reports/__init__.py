@@ -1,1 +1,1 @@
-"""Every output, each rendered from a `Report` alone."""
+"""The `Report`, and every output, each rendered from it alone."""

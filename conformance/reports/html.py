@@ -4,9 +4,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..report import Report
 from . import plots, wording
 from .matrix import matrix
+from .report import Report
 
 _ENVIRONMENT = Environment(
     loader=PackageLoader("alphabar.conformance"),

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from xml.etree import ElementTree as ET
 
-from ..report import Report, SubjectReport
 from . import wording
 from .matrix import cell
 from .outcomes import Outcome, of_baseline, of_cell, of_findings
+from .report import Report, SubjectReport
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "known": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..report import Coverage, Finding, SubjectReport
+from .report import Coverage, Finding, SubjectReport
 
 # A cell shows the first of these that any of its configurations has.
 _PRECEDENCE = ("fails", "known fault", "conformant", "accurate", "not tested")

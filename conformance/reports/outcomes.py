@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..report import Finding, Report
 from . import wording
 from .matrix import Cell
+from .report import Finding, Report
 from .terminal import describe
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..report import Curve, SubjectReport, Value
+from .report import Curve, SubjectReport, Value
 
 WIDTH, HEIGHT = 340, 170
 LEFT, RIGHT, TOP, BOTTOM = 40, 326, 12, 146

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from ..report import Finding, Report, SubjectReport
 from . import wording
 from .matrix import matrix
+from .report import Finding, Report, SubjectReport
 
 _STYLES = {
     "conforms": "green",

@@ -2,10 +2,10 @@
 
 import pytest
 
-from alphabar.conformance import baseline, comparison
+from alphabar.conformance.baselines import baseline, comparison
 from alphabar.conformance.errors import CannotRun
-from alphabar.conformance.report import Site
 from alphabar.conformance.reports import json_text
+from alphabar.conformance.reports.report import Site
 
 
 def site(rows=((3, 9),), clear=((4, 8),), signature=(50.0, -7.0), digest="", key="a"):

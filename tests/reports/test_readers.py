@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from alphabar.conformance import baseline, comparison
+from alphabar.conformance.baselines import baseline, comparison
 from alphabar.conformance.entry import reopen
 from alphabar.conformance.errors import CannotRun
 from alphabar.conformance.reports import html, json_text, junit, terminal

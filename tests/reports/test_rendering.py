@@ -9,9 +9,9 @@ from xml.etree import ElementTree as ET
 import msgspec
 import pytest
 
-from alphabar.conformance import baseline, comparison
-from alphabar.conformance.report import Report, Site
+from alphabar.conformance.baselines import baseline, comparison
 from alphabar.conformance.reports import html, json_text, junit, plots, terminal
+from alphabar.conformance.reports.report import Report, Site
 
 ODD = "<script>alert('&')</script> [bold red]x[/] {{ 7 * 7 }} ]]> \x1b[2J\x00\r\x9b\udc80\uffff"
 ODD_AS_TEXT = r"<script>alert('&')</script> [bold red]x[/] {{ 7 * 7 }} ]]> \x1b[2J\x00\r\x9b\udc80\uffff"

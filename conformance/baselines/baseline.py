@@ -8,9 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .errors import CannotRun
-from .files import read_json
-from .report import Coverage, Report, Site, SubjectReport
+from ..errors import CannotRun
+from ..files import read_json
+from ..reports.report import Coverage, Report, Site, SubjectReport
 
 
 class KnownFault(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from ..cases import key as key_of
+from ..cases.case import key as key_of
+from ..cases.judge import Judgement, Trial, judge
 from ..conventions import CHOICES, LEARNED, Conventions, combinations
 from ..diagnosis.mutations import outcomes
 from ..dtypes import Array
-from ..judge import Judgement, Trial, judge
 from ..oracle.tables import FORMS
 from .clipping import suggested_clips
 from .exam import Exam

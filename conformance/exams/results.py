@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cases import Case
+from ..cases.case import Case
 from ..dtypes import Array
 
 PATH_TERMS = (

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN, SHAPE, Case
+from ..cases.case import NOISE_COLUMN, SHAPE, Case
+from ..cases.inputs import output_for, random_for
+from ..cases.judge import Trial
 from ..dtypes import DTYPES, ROUNDOFF, Array, exact_in_all, rounded
-from ..inputs import output_for, random_for
-from ..judge import Trial
 from ..ops import OPS
 from ..oracle.tables import Schedule
 from ..subjects.messages import ModelCall

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..cases.judge import Trial, judge
 from ..conventions import CHOICES, Conventions, combinations
 from ..dtypes import Array
-from ..judge import Trial, judge
 from ..oracle.tables import FORMS, Tables
 from .exam import Exam
 

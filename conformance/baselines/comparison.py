@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 
+from ..reports.report import Change, Difference, Report, Site, SubjectReport
+from ..reports.wording import counted, some
 from .baseline import Baseline, KnownSubject, key_of, match
-from .report import Change, Difference, Report, Site, SubjectReport
-from .reports.wording import counted, some
 
 # Whether a value can be judged may turn on rounding, so one in this many may pass to "not judged".
 _UNJUDGED_ONE_IN = 100

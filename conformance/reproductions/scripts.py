@@ -6,10 +6,10 @@ import textwrap
 import msgspec
 import numpy as np
 
-from ..cases import Case
-from ..checks import calls
-from ..checks.exam import Exam
+from ..cases.case import Case
 from ..dtypes import Array
+from ..exams import calls
+from ..exams.exam import Exam
 from ..oracle.tables import Schedule
 from ..subjects.command import wire
 

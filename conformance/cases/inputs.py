@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .cases import NOISE_COLUMN, SHAPE, Case
-from .dtypes import Array, exact_in_all
-from .ops import OPS
-from .oracle.tables import Schedule
+from ..dtypes import Array, exact_in_all
+from ..ops import OPS
+from ..oracle.tables import Schedule
+from .case import NOISE_COLUMN, SHAPE, Case
 
 # Small enough to stay clear of forced clipping, large enough to be normal in float16.
 _SMALL = 2.0**-10

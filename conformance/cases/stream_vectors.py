@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from .cases import Case
-from .conventions import DEFAULTS
-from .dtypes import exact_in_all
-from .ops import OPS
-from .oracle import schedules, spacings, stream
-from .oracle.expect import Golden
+from ..conventions import DEFAULTS
+from ..dtypes import exact_in_all
+from ..ops import OPS
+from ..oracle import schedules, spacings, stream
+from ..oracle.expect import Golden
+from .case import Case
 from .vectors import Values
 
 _ROWS, _COLUMNS = 2, 5

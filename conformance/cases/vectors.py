@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from alphabar import spec
 
-from .cases import Case, key
-from .ops import OPS
-from .oracle.expect import Golden
-from .oracle.schedules import Recipe
-from .oracle.tables import Schedule
+from ..ops import OPS
+from ..oracle.expect import Golden
+from ..oracle.schedules import Recipe
+from ..oracle.tables import Schedule
+from .case import Case, key
 
 Rows = list[list[float]]
 

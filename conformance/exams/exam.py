@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import conventions, vectors
-from ..cases import Case
+from .. import conventions
+from ..cases import vectors
+from ..cases.case import Case
+from ..cases.judge import Judgement
 from ..conventions import DEFAULTS, Conventions
 from ..dtypes import Array
-from ..judge import Judgement
 from ..oracle.schedules import STANDARD
 from ..oracle.tables import Schedule
-from ..report import Curve, Site, Worst
+from ..reports.report import Curve, Site, Worst
 from ..subjects.driver import Driver
 from ..subjects.messages import Create, Description, Reply
 

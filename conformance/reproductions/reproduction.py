@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..cases import Case
-from ..checks.exam import Exam
-from ..checks.recording import SMALL
+from ..cases.case import Case
+from ..cases.judge import STANDARD_ERRORS, Judgement
 from ..dtypes import Array
-from ..judge import STANDARD_ERRORS, Judgement
+from ..exams.exam import Exam
+from ..exams.recording import SMALL
 from ..oracle.tables import FORMS, Schedule, Tables
 from .scripts import array, assertion, call, case_call, for_command, preamble
 

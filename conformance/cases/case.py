@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .conventions import Conventions
-from .dtypes import Array
-from .ops import OPS, Op
-from .oracle import steps
-from .oracle.arithmetic import Number, where
-from .oracle.expect import Golden, expect
-from .oracle.tables import Form, Schedule, Tables
+from ..conventions import Conventions
+from ..dtypes import Array
+from ..ops import OPS, Op
+from ..oracle import steps
+from ..oracle.arithmetic import Number, where
+from ..oracle.expect import Golden, expect
+from ..oracle.tables import Form, Schedule, Tables
 
 # An image of 12 numbers. In a step, the first three columns are basis inputs, so that they show its weights.
 SHAPE = (2, 2, 3)

@@ -162,12 +162,12 @@ class Report(Struct, kw_only=True):
         return self.ok
 
     def __str__(self) -> str:
-        from .reports import terminal
+        from . import terminal
 
         return terminal.render(self).plain
 
     def __repr__(self) -> str:
         """Short, since pytest cuts it at 240 characters."""
-        from .reports import wording
+        from . import wording
 
         return f"<Report: {wording.gist(self)}>"

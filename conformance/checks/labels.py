@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..checks import detection, timesteps
-from ..checks.exam import Exam, Symptom
-from ..checks.recording import Recording
+from ..cases.judge import judge
+from ..diagnosis.fitting import spread
 from ..dtypes import Array
-from ..judge import judge
+from ..exams import detection
+from ..exams.exam import Exam, Symptom
+from ..exams.recording import Recording
 from ..oracle.spacings import SPACINGS
-from .fitting import spread
+from . import timesteps
 
 
 def _candidates(exam: Exam, recording: Recording) -> Iterator[Array]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .cases import NOISE_COLUMN, Case
-from .conventions import Conventions
-from .dtypes import ACCURATE, CONFORMANT, LARGEST, ROUNDOFF, TINY, Array
-from .oracle.expect import Golden
-from .oracle.rough import LOST
-from .oracle.tables import CAREFUL
+from ..conventions import Conventions
+from ..dtypes import ACCURATE, CONFORMANT, LARGEST, ROUNDOFF, TINY, Array
+from ..oracle.expect import Golden
+from ..oracle.rough import LOST
+from ..oracle.tables import CAREFUL
+from .case import NOISE_COLUMN, Case
 
 # A normal variable passes 7.5 standard errors once in 1.6e13 draws, and a run makes under 1e6 such tests.
 STANDARD_ERRORS = 7.5

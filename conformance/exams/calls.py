@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..cases import NOISE_COLUMN, Case
+from ..cases.case import NOISE_COLUMN, Case
+from ..cases.judge import STANDARD_ERRORS, Trial
 from ..dtypes import ROUNDOFF, Array
-from ..judge import STANDARD_ERRORS, Trial
 from ..subjects.messages import Calls, Injection, Reply
 from .exam import Exam, Symptom
 from .results import read

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .cases import Case
-from .dtypes import Array
+from ..dtypes import Array
+from ..ops import OPS, Op
+from ..oracle.schedules import STANDARD, named
+from ..oracle.tables import Schedule
+from .case import Case
 from .inputs import DECODER_ROWS, make_case, random_for
-from .ops import OPS, Op
-from .oracle.schedules import STANDARD, named
-from .oracle.tables import Schedule
 
 ETAS = (0.0, 0.5, 1.0)
 PREDICTIONS = ("epsilon", "x0", "v")

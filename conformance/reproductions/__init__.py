@@ -1,0 +1,1 @@
+"""Scripts that show a fault without the rest of the check."""
