@@ -12,8 +12,8 @@ import psutil
 from alphabar.bench.results import Results, Row
 from alphabar.bench.workers import Worker, WorkerError
 from alphabar.bench.workloads import Selection, Workload
+from alphabar.conformance.entry import check
 from alphabar.conformance.errors import CannotRun
-from alphabar.conformance.runner import check
 
 _ROUND, _ROW = 0.01, 0.2  # seconds: the least that a round lasts, and what a row aims at
 _FEWEST_ROUNDS = 3

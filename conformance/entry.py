@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,20 +43,15 @@ def check(
     """
     from . import runner  # NumPy and the oracle, which a saved report does not need
 
-    commands = [command] if isinstance(command, str) else list(command or [])
-    known = None if baseline is None else baselines.read(Path(baseline))
-    inputs = list(_files_named(subjects, commands))
-    outputs = Outputs(inputs, baseline, json=json, junit=junit, html=html, write_baseline=write_baseline)
-    report = runner.check(
-        *subjects,
-        dtype=dtype,
-        device=device,
-        compile=compile,
-        command=commands,
-        steps=steps,
-        timeout=runner.TIMEOUT if timeout is None else timeout,
-        progress=progress,
+    chosen = [each for given in subjects for each in (given if isinstance(given, list | tuple) else [given])]
+    commands = _listed(command)
+    options = runner.Options(
+        _listed(dtype), device, compile, steps, runner.TIMEOUT if timeout is None else timeout
     )
+    known = None if baseline is None else baselines.read(Path(baseline))
+    inputs = _files_named(chosen, commands)
+    outputs = Outputs(inputs, baseline, json=json, junit=junit, html=html, write_baseline=write_baseline)
+    report = runner.run(chosen, commands, options, progress or (lambda *_: None))
     if known is not None:
         comparison.apply(report, known, str(baseline))
     return _deliver(report, outputs, show)
@@ -79,15 +74,14 @@ def _deliver(report: Report, outputs: Outputs, show: Show | None) -> Report:
     return report
 
 
-def _files_named(subjects: Iterable[Any], commands: Iterable[str] = ()) -> Iterator[Path]:
+def _listed(value: str | Iterable[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or [])
+
+
+def _files_named(subjects: list[Any], commands: list[str]) -> list[Path]:
     """The existing files that the targets and the commands name."""
-    names = []
-    for subject in subjects:
-        if isinstance(subject, list | tuple):
-            yield from _files_named(subject)
-        elif isinstance(subject, str | Path):
-            names.append(re.sub(r"(?<=\.py):[\w.]+$", "", str(subject)))
+    names = [re.sub(r"(?<=\.py):[\w.]+$", "", str(each)) for each in subjects if isinstance(each, str | Path)]
     for command in commands:
         with contextlib.suppress(ValueError):  # the runner explains a command that cannot be split
             names += shlex.split(command)
-    yield from (Path(name) for name in names if os.path.isfile(name))
+    return [Path(name) for name in names if os.path.isfile(name)]

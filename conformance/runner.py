@@ -1,9 +1,9 @@
 """Runs every check on every target."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -25,7 +25,6 @@ from .conventions import DEFAULTS
 from .dtypes import DTYPES
 from .errors import CannotRun
 from .exams.exam import Exam
-from .findings import summarise
 from .ops import OPS
 from .oracle.schedules import STANDARD
 from .reports.report import FORMAT, Report, SubjectReport
@@ -33,7 +32,8 @@ from .subjects import targets
 from .subjects.channels import ProcessChannel, ThreadChannel
 from .subjects.command import CommandChannel
 from .subjects.driver import Driver
-from .subjects.messages import Channel, Description, Family, Load
+from .subjects.messages import Description, Family, Load
+from .summary import summarise
 
 Progress = Callable[[str, float], None]
 
@@ -42,64 +42,61 @@ TIMEOUT = 30.0
 _USER_LOAD_TIME, _KNOWN_LOAD_TIME, _COMPILE_TIME = 30.0, 600.0, 600.0
 
 
-def check(
-    *subjects: Any,
-    dtype: str | Iterable[str] | None = None,
-    device: str = "cpu",
-    compile: bool = False,
-    command: str | Iterable[str] | None = None,
-    steps: int | None = None,
-    timeout: float = TIMEOUT,
-    progress: Progress | None = None,
-) -> Report:
-    """Check each subject: a target as the command takes it, a class, an instance, or a live scheduler.
+@dataclass(frozen=True)
+class Options:
+    """How to check, as `alphabar.check` has it. A bad value raises `CannotRun`."""
 
-    A target that is given by name runs in a child process. With none, every installed backend is checked.
-    A subject that cannot be loaded gets the verdict "error"; a bad option raises `CannotRun`.
-    """
-    dtypes, commands = _listed(dtype), _listed(command)
-    if unknown := set(dtypes) - set(DTYPES):
-        raise CannotRun(f"dtype must be one of {', '.join(DTYPES)}, not {min(unknown)!r}")
-    if device not in ("cpu", "gpu"):
-        raise CannotRun(f"device must be cpu or gpu, not {device!r}")
-    if not 0 < timeout < math.inf:
-        raise CannotRun(f"the timeout must be a positive number of seconds, not {timeout}")
-    if steps is not None and steps < 1:
-        raise CannotRun(f"steps must be at least 1, not {steps}")
-    if commands and (compile or device != "cpu"):
+    dtypes: list[str]
+    device: str
+    compile: bool
+    steps: int | None
+    timeout: float
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.dtypes) - set(DTYPES):
+            raise CannotRun(f"dtype must be one of {', '.join(DTYPES)}, not {min(unknown)!r}")
+        if self.device not in ("cpu", "gpu"):
+            raise CannotRun(f"device must be cpu or gpu, not {self.device!r}")
+        if not 0 < self.timeout < math.inf:
+            raise CannotRun(f"the timeout must be a positive number of seconds, not {self.timeout}")
+        if self.steps is not None and self.steps < 1:
+            raise CannotRun(f"steps must be at least 1, not {self.steps}")
+
+
+def run(subjects: list[Any], commands: list[str], options: Options, progress: Progress) -> Report:
+    """With neither subjects nor commands, every installed backend is checked."""
+    if commands and (options.compile or options.device != "cpu"):
         raise CannotRun(
             "a command chooses its own device and compiler, so --device and --compile do not apply"
         )
-    chosen = [
-        each for subject in subjects for each in (subject if isinstance(subject, list | tuple) else [subject])
-    ]
-    chosen = chosen or ([] if commands else list(targets.installed_backends()))
+    subjects = subjects or ([] if commands else list(targets.installed_backends()))
     reports = []
-    for target, program in [*((each, None) for each in chosen), *((each, each) for each in commands)]:
-        # The NumPy backend imports nothing new and cannot crash, so it is spared the cost of a process.
-        apart = isinstance(target, str | Path) and target != "numpy"
-        connect: Callable[[], Channel] = ProcessChannel if apart else ThreadChannel
-        load_time = max(timeout, _KNOWN_LOAD_TIME if targets.is_known(target) else _USER_LOAD_TIME)
-        driver = Driver(
-            connect if program is None else partial(CommandChannel, program),
-            Load(target, device, steps),
-            load_time if program is None else timeout,
-            max(timeout, _COMPILE_TIME) if compile else timeout,
-        )
+    for target, command in [*((each, None) for each in subjects), *((each, each) for each in commands)]:
+        driver = _driver(target, command, options)
         try:
             with np.errstate(all="ignore"):
-                report = _check_one(driver, program, compile, dtypes, steps, progress or (lambda *_: None))
+                report = _check_one(driver, command, options, progress)
         except CannotRun as error:
             report = SubjectReport(name=targets.name_of(target), verdict="error", error=str(error))
         finally:
             driver.close()
-        report.device, report.compiled = device, compile
+        report.device, report.compiled = options.device, options.compile
         reports.append(report)
     return Report(format=FORMAT, subjects=reports, alphabar=metadata.version("alphabar"), spec=spec.VERSION)
 
 
-def _listed(value: str | Iterable[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or [])
+def _driver(target: Any, command: str | None, options: Options) -> Driver:
+    load, timeout = Load(target, options.device, options.steps), options.timeout
+    if command is not None:
+        return Driver(partial(CommandChannel, command), load, timeout, timeout)
+    # The NumPy backend imports nothing new and cannot crash, so it is spared the cost of a process.
+    apart = isinstance(target, str | Path) and target != "numpy"
+    return Driver(
+        ProcessChannel if apart else ThreadChannel,
+        load,
+        max(timeout, _KNOWN_LOAD_TIME if targets.is_known(target) else _USER_LOAD_TIME),
+        max(timeout, _COMPILE_TIME) if options.compile else timeout,
+    )
 
 
 def _dtypes(part: Description, asked: list[str]) -> tuple[str, ...]:
@@ -145,21 +142,15 @@ def _load(driver: Driver) -> Family:
     return loading.result()
 
 
-def _check_one(
-    driver: Driver,
-    command: str | None,
-    compile: bool,
-    asked: list[str],
-    steps: int | None,
-    progress: Progress,
-) -> SubjectReport:
+def _check_one(driver: Driver, command: str | None, options: Options, progress: Progress) -> SubjectReport:
+    asked, steps = options.dtypes, options.steps
     progress("loading", 0.0)
     driver.start()
     family = _load(driver)
     abandoned: set[str] = set()
     parts = [part if steps is None else replace(part, step_counts=(steps,)) for part in family.parts]
     exams = [
-        Exam(driver, i, part, _dtypes(part, asked), command, compile, abandoned)
+        Exam(driver, i, part, _dtypes(part, asked), command, options.compile, abandoned)
         for i, part in enumerate(parts)
     ]
     exams = [exam for exam in exams if exam.dtypes]
@@ -177,13 +168,13 @@ def _check_one(
         if exam.part.fixed and not read_own_schedule(exam):
             continue
         checks = list(_checks(exam))
-        for done, (name, run) in enumerate(checks):
+        for done, (name, check) in enumerate(checks):
             progress(
                 " ".join(filter(None, (family.name, exam.part.label, name))),
                 (number + done / len(checks)) / len(exams),
             )
             exam.current_check = name
-            run()
+            check()
     report = summarise(family.name, exams)
     if missing := [name for name in asked if not any(name in exam.dtypes for exam in exams)]:
         report.notes.append(f"not tested in {' or '.join(missing)}, which the subject does not declare")

@@ -12,7 +12,7 @@ from ..ops import OPS, Op
 from ..oracle import steps
 from ..oracle.arithmetic import Number, where
 from ..oracle.expect import Golden, expect
-from ..oracle.tables import Form, Schedule, Tables
+from ..oracle.tables import FORMS, Form, PlainTables, Schedule, Tables
 
 # An image of 12 numbers. In a step, the first three columns are basis inputs, so that they show its weights.
 SHAPE = (2, 2, 3)
@@ -116,6 +116,10 @@ class Case:
             )
         return result if isinstance(result, dict) else {"value": result}
 
+    def plain(self, conventions: Conventions) -> Array:
+        """The outputs side by side, in plain floats: twenty times faster than `golden`, with no budget."""
+        return side_by_side(self.evaluate(self.tables(PlainTables, conventions, FORMS[0])), len(self))
+
     def golden(self, conventions: Conventions) -> dict[str, Golden]:
         """From the golden vectors where they hold these conventions, and from the live oracle otherwise."""
         name = key(self.relevant(conventions))
@@ -128,3 +132,14 @@ class Case:
 
 def key(conventions: Conventions) -> str:
     return ",".join(f"{name}={conventions[name]}" for name in sorted(conventions))
+
+
+def spread(rows: Array, count: int) -> Array:
+    """Up to `count` of the rows, evenly spaced."""
+    return np.asarray(rows[np.unique(np.linspace(0, len(rows) - 1, min(len(rows), count)).astype(int))])
+
+
+def side_by_side(outputs: dict[str, Array], rows: int, leading: tuple[int, ...] = ()) -> Array:
+    """Outputs as one array of (..., rows, columns), with at least the `leading` axes."""
+    leading = np.broadcast_shapes(leading, *(np.shape(x)[:-2] for x in outputs.values()))
+    return np.concatenate([np.broadcast_to(x, (*leading, rows, x.shape[-1])) for x in outputs.values()], -1)

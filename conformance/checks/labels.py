@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..cases.case import spread
 from ..cases.judge import judge
-from ..diagnosis.fitting import spread
 from ..dtypes import Array
 from ..exams import detection
 from ..exams.exam import Exam, Symptom

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cases.case import NOISE_COLUMN, Case
+from ..cases.case import NOISE_COLUMN, Case, spread
 from ..cases.inputs import random_for
 from ..cases.judge import POOLED_STANDARD_ERRORS, STANDARD_ERRORS, Judgement, Trial
 from ..dtypes import ROUNDOFF, Array, exact_in_all
@@ -27,7 +27,7 @@ def noisy_rows(case: Case) -> Array:
     """Up to four rows at different steps that add noise, the latest first."""
     rows = np.flatnonzero(case.s > 0) if case.op.is_step else np.arange(len(case))
     rows = rows[np.unique(case.t[rows], return_index=True)[1]][::-1]
-    return np.asarray(rows[np.unique(np.linspace(0, len(rows) - 1, min(len(rows), 4)).astype(int))])
+    return spread(rows, 4)
 
 
 def calibrate(exam: Exam, case: Case) -> float | None:

@@ -17,7 +17,6 @@ from ..limits import MAX_STEPS
 from ..ops import TABLES
 from ..oracle.schedules import STANDARD, Recipe, golden_betas, recipes
 from ..oracle.tables import Schedule
-from ..reports.report import Site
 from ..reproductions import reproduction
 from ..subjects.messages import Reply
 from .verdicts import conclude, record
@@ -75,22 +74,10 @@ def read_own_schedule(exam: Exam) -> bool:
     if len(outside):
         message = f"β at step {exam.step(outside[0] + 1)} is {betas[outside[0]]:.6g}, outside (0, 1]"
         message += f", as it is at {len(outside) - 1} other steps" if len(outside) > 1 else ""
-        site, reproduce = Site(key="", digest=digest(outside.tolist())), partial(reproduction.of_range, exam)
-        exam.record(
-            Symptom(
-                "schedule",
-                "range",
-                "",
-                "wrong-schedule",
-                message,
-                "value",
-                len(outside),
-                None,
-                site,
-                reproduce,
-                (2,),
-            )
-        )
+        symptom = Symptom("schedule", "range", "", "wrong-schedule", message, bad_values=len(outside))
+        symptom.site.digest, symptom.merit = digest(outside.tolist()), (2,)
+        symptom.reproduce = partial(reproduction.of_range, exam)
+        exam.record(symptom)
     if not np.isfinite(betas).all():
         return False
     if "schedule" in exam.part.conventions:

@@ -11,7 +11,7 @@ from ..oracle.tables import Schedule
 from ..reports.report import Site
 from ..reproductions import reproduction
 from ..subjects.messages import Calls, Reply
-from .verdicts import ranges
+from .sites import ranges
 
 REFUSED = "N refused with a clear error"
 _MOST = 1000
@@ -110,10 +110,9 @@ def record_flaws(exam: Exam, op: str, schedule: Schedule, flawed: dict[int, Arra
     )
     case = f"{schedule.name}/{'all' if len(flawed) > 1 else count}"
     reproduce = partial(reproduction.of_list, exam, schedule, count, op)
-    merit = (len(flawed), total)
-    return exam.record(
-        Symptom(op, case, "", "bad-timesteps", message, "value", len(flawed), None, site, reproduce, merit)
-    )
+    symptom = Symptom(op, case, "", "bad-timesteps", message, bad_values=len(flawed), site=site)
+    symptom.reproduce, symptom.merit = reproduce, (len(flawed), total)
+    return exam.record(symptom)
 
 
 def name_spacing(exam: Exam, op: str, total: int, lists: list[Array | None]) -> None:

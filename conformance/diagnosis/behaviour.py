@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cases.case import NOISE_COLUMN
+from ..cases.case import NOISE_COLUMN, spread
 from ..cases.judge import Judgement, judge
 from ..exams import calls, detection
 from ..exams.exam import Exam
 from ..ops import TABLES
-from .fitting import spread
 from .search import is_clear
 
 

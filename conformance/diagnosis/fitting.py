@@ -4,22 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..cases.case import Case
+from ..cases.case import Case, spread
 from ..cases.judge import Judgement
 from ..conventions import Conventions
 from ..dtypes import ROUNDOFF, Array
-from ..oracle.tables import FORMS
-from .mutations import outcomes
 
 # A guess explains a case if it fits this share of the rows: code differs in what it does at a table's ends.
 MOST = 0.7
 _SMALL_COLUMNS = 4
 # A faulty formula rounds in its own way, so a guess may miss by this share of what it changes.
 _SHARE = 0.004
-
-
-def spread(rows: Array, count: int) -> Array:
-    return np.asarray(rows[np.unique(np.linspace(0, len(rows) - 1, min(len(rows), count)).astype(int))])
 
 
 @dataclass
@@ -43,9 +37,8 @@ class Evidence:
 
 def evidence(judgement: Judgement, rows: Array, change: Conventions | None = None) -> Evidence:
     """Some failing rows, and some that pass. Small inputs are preferred, since no clipping reaches them."""
-    alike = (judgement.trial.case.t > 1) | (
-        judgement.trial.case.op.name != "vlb_term"
-    )  # L_0 is another formula
+    # L_0 is another formula.
+    alike = (judgement.trial.case.t > 1) | (judgement.trial.case.op.name != "vlb_term")
     passing = np.flatnonzero((judgement.ratio <= 1).all(1) & judgement.judged.any(1) & alike)
     worst = rows[np.argsort(-judgement.ratio[rows].max(1))]
     # The mildest failures are the least telling, so the worse half serves where there are many.
@@ -55,10 +48,9 @@ def evidence(judgement: Judgement, rows: Array, change: Conventions | None = Non
     conventions = judgement.conventions | (change or {})
 
     def view(case: Case, columns: slice, conventions: Conventions) -> Evidence:
-        right = outcomes(case, conventions, FORMS[0])[0]
-        rounding = 8 * ROUNDOFF[trial.dtype]
+        right, rounding = case.plain(conventions), 8 * ROUNDOFF[trial.dtype]
         found = Evidence(
-            case, conventions, trial.got[:, columns], allowed[:, columns], rounding, right[0, 0], chosen
+            case, conventions, trial.got[:, columns], allowed[:, columns], rounding, right, chosen
         )
         found.wrong = (found.misfit(found.right) > 1) & (np.arange(len(chosen)) < len(failing))
         return found

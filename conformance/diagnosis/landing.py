@@ -6,7 +6,6 @@ import numpy as np
 
 from ..cases.judge import Judgement
 from ..dtypes import Array
-from ..oracle.tables import FORMS, Tables
 from .fitting import MOST, Evidence, evidence
 
 
@@ -15,7 +14,7 @@ def _levels(found: Evidence) -> tuple[Array, Array]:
     case = found.case
     every = np.broadcast_to(np.arange(len(case.schedule) + 1)[:, None], (len(case.schedule) + 1, len(case)))
     tried = replace(case, t=every) if case.op.name == "ddim_inversion_step" else replace(case, s=every)
-    guesses = tried.evaluate(tried.tables(Tables, found.conventions, FORMS[0]))["value"]
+    guesses = tried.plain(found.conventions)
     # Landing above the start is an index that wrapped round, which is a fault of the table's padding.
     possible = (every <= case.t) | (case.op.name == "ddim_inversion_step")
     misfit = np.where(possible & np.isfinite(guesses).all(-1), found.misfit(guesses), np.inf)

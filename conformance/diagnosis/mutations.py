@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cases.case import Case
+from ..cases.case import Case, side_by_side
 from ..conventions import Conventions
 from ..dtypes import Array
 from ..oracle.tables import Form, Tables
@@ -58,7 +58,7 @@ def table(
 class _Faulty(Tables):
     """Plain tables with two more leading axes: the mutation's sizes, and the sets of places."""
 
-    mutation: Mutation | None = None
+    mutation = Mutation("")  # tables that are `moved` have no fault
     masks: Array | None = None
     seen: list[str]
     clamps = False
@@ -67,7 +67,7 @@ class _Faulty(Tables):
         return super().root(np.maximum(x, 0) if self.clamps else x)
 
     def at(self, site: str, value: Any, *operands: Any) -> Any:
-        if self.mutation is None or site not in self.mutation.sites:
+        if site not in self.mutation.sites:
             return value
         self.seen.append(site)
         if self.masks is None:
@@ -92,25 +92,19 @@ def _masks(sites: tuple[str, ...]) -> Array:
     return np.array([[i in each for i in range(count)] for each in dict.fromkeys(sets)])
 
 
-def _side_by_side(outputs: dict[str, Array], rows: int) -> Array:
-    leading = np.broadcast_shapes((1, 1), *(np.shape(x)[:-2] for x in outputs.values()))
-    return np.concatenate(
-        [np.broadcast_to(x, (*leading, rows, x.shape[-1])) for x in outputs.values()], axis=-1
-    )
-
-
 def outcomes(
-    case: Case, conventions: Conventions, form: Form, mutation: Mutation | None = None, clamps: bool = True
+    case: Case, conventions: Conventions, form: Form, mutation: Mutation, clamps: bool
 ) -> tuple[Array, Array]:
     """The answers, as (sizes, sets of places, rows, columns), and those sets, which may be empty.
 
     `clamps` is for code that keeps radicands from going below zero.
     """
-    k = case.tables(_Faulty, conventions | (mutation.conventions if mutation else {}), form)
+    k = case.tables(_Faulty, conventions | mutation.conventions, form)
     assert isinstance(k, _Faulty)
     k.mutation, k.seen, k.clamps = mutation, [], clamps
-    outputs = case.evaluate(k)
-    if mutation is None or not mutation.sites or not k.seen:
-        return _side_by_side(outputs, len(case)), np.ones((1, 0 if mutation and mutation.sites else 1), bool)
-    k.masks, k.seen = _masks(tuple(k.seen))[: 1 if mutation.whole else None], []
-    return _side_by_side(case.evaluate(k), len(case)), k.masks
+    outputs, masks = case.evaluate(k), np.ones((1, 0 if mutation.sites else 1), bool)
+    if k.seen:  # that pass only counted the places
+        masks = _masks(tuple(k.seen))[: 1 if mutation.whole else None]
+        k.masks, k.seen = masks, []
+        outputs = case.evaluate(k)
+    return side_by_side(outputs, len(case), (1, 1)), masks

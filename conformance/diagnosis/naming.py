@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..cases.case import spread
 from ..cases.judge import Judgement
 from ..conventions import LEARNED, Conventions
 from ..dtypes import Array
@@ -13,7 +14,7 @@ from ..ops import TABLES, Op
 from ..oracle.tables import FORMS, Tables
 from . import landing, search, weights
 from .faults import FAULTS, WITHOUT_ID
-from .fitting import evidence, spread
+from .fitting import evidence
 from .mutations import Mutation, table
 
 _WORTH_STATING = ("prediction", "variance", "clip", "units", "weighting")

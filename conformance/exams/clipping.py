@@ -1,14 +1,12 @@
 """Reads a clipping range, or a dynamic threshold, off a step's answers."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from ..cases.judge import Trial, judge
 from ..conventions import CHOICES, Conventions, combinations
 from ..dtypes import Array
-from ..oracle.tables import FORMS, Tables
 from .exam import Exam
 
 _QUANTILES = (0.995, 0.999, 0.99, 0.95, 0.9)
@@ -49,13 +47,8 @@ def _top(scale: Array, used: Array, doubt: Array) -> float:
 
 def _x0_in_use(trial: Trial, conventions: Conventions) -> Array:
     """x̂_0 before clipping, the x̂_0 that gives the answer (which is affine in it), and the doubt in that."""
-    case = replace(trial.case, answers={})
-    free, zero, one = (
-        case.evaluate(case.tables(Tables, conventions | {"clip": clip, "final_clip": None}, FORMS[0]))[
-            "value"
-        ]
-        for clip in (None, [0.0, 0.0], [1.0, 1.0])
-    )
+    clips = (None, [0.0, 0.0], [1.0, 1.0])
+    free, zero, one = (trial.case.plain(conventions | {"clip": each, "final_clip": None}) for each in clips)
     allowed = judge(trial, conventions | {"clip": 1.0}).allowed
     slope = one - zero
     return np.array([(free - zero) / slope, (trial.got - zero) / slope, allowed / abs(slope)]).reshape(3, -1)

@@ -1,15 +1,12 @@
 """Finds the one set of legitimate conventions that best explains a method's answers."""
 
-from functools import partial
-
 import numpy as np
 
 from ..cases.case import key as key_of
+from ..cases.case import spread
 from ..cases.judge import Judgement, Trial, judge
 from ..conventions import CHOICES, LEARNED, Conventions, combinations
-from ..diagnosis.mutations import outcomes
 from ..dtypes import Array
-from ..oracle.tables import FORMS
 from .clipping import suggested_clips
 from .exam import Exam
 
@@ -67,7 +64,7 @@ def _probe(trial: Trial, rows: Array | None = None) -> Trial:
     if len(trial.case) <= _PROBE_ROWS:
         return trial
     rows = np.argsort(trial.case.t) if rows is None else rows
-    return trial.rows(rows[np.unique(np.linspace(0, len(rows) - 1, _PROBE_ROWS).astype(int))])
+    return trial.rows(spread(rows, _PROBE_ROWS))
 
 
 def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgement]:
@@ -129,21 +126,27 @@ def _with(best: Conventions, group: Options) -> Options:
 
 
 def _promising(probes: list[Trial], best: Conventions, candidates: list[Conventions]) -> list[Conventions]:
-    """Plain floats rank the candidates twenty times faster, where no formula cancels; the best go on."""
+    """Plain floats rank the candidates, where no formula cancels; the best go on."""
     if probes[0].case.op.cancels:
         return candidates
     budgets = [judge(probe, best).allowed for probe in probes]
-    distinct = {
-        tuple(key_of(probe.case.relevant(each)) for probe in probes): each for each in reversed(candidates)
-    }
-
-    def roughly(conventions: Conventions, slack: float) -> float:
-        misses = [abs(outcomes(probe.case, conventions, FORMS[0])[0] - probe.got) for probe in probes]
-        return sum(_excess(miss / (slack * budget)) for miss, budget in zip(misses, budgets, strict=True))
-
+    distinct: dict[tuple[str, ...], Conventions] = {}
+    for each in candidates:
+        distinct.setdefault(tuple(key_of(probe.case.relevant(each)) for probe in probes), each)
+    kept = list(distinct.values())
+    ratios = [
+        [
+            abs(probe.case.plain(each) - probe.got) / budget
+            for probe, budget in zip(probes, budgets, strict=True)
+        ]
+        for each in kept
+    ]
     # A wide budget ranks better under a gross fault, and the true one where the choices lie close together.
-    kept = [each for each in candidates if each in distinct.values()]
-    return [each for slack in (4, 1) for each in sorted(kept, key=partial(roughly, slack=slack))[:2]]
+    rankings = [
+        np.argsort([sum(_excess(x / slack) for x in each) for each in ratios], kind="stable")
+        for slack in (4, 1)
+    ]
+    return [kept[i] for i in dict.fromkeys(i for ranking in rankings for i in ranking[:2])]
 
 
 def adopt(exam: Exam, judgements: list[Judgement]) -> None:
@@ -154,5 +157,5 @@ def adopt(exam: Exam, judgements: list[Judgement]) -> None:
     op = judgements[0].trial.case.op.name
     for judgement in judgements:
         for key, value in judgement.trial.case.relevant(judgement.conventions).items():
-            if key not in exam.detected and exam.declared(op).get(key, ...) is ...:
+            if key not in exam.detected and key not in exam.declared(op):
                 exam.detected[key], exam.detected_in[key] = value, op

@@ -13,6 +13,7 @@ from ..cases.case import Case
 from ..cases.judge import Judgement
 from ..conventions import DEFAULTS, Conventions
 from ..dtypes import Array
+from ..ops import TABLES
 from ..oracle.schedules import STANDARD
 from ..oracle.tables import Schedule
 from ..reports.report import Curve, Site, Worst
@@ -166,9 +167,7 @@ class Exam:
 
     def count(self, judgement: Judgement) -> None:
         case = judgement.trial.case
-        tally = self.tally(
-            case.op.name, "" if case.op.name in ("betas", "alpha_bars") else judgement.trial.dtype
-        )
+        tally = self.tally(case.op.name, "" if case.op.name in TABLES else judgement.trial.dtype)
         judged = int(judgement.judged.sum())
         tally.checked += judged
         tally.not_judged += judgement.judged.size - judged

@@ -6,6 +6,8 @@ its reproductions, so it uses nothing but its arguments, the framework and `self
 
 from typing import Any
 
+from ..dtypes import DTYPES
+
 # By target, which is also the name to install: the module here, and the name to import.
 LIBRARIES = {
     "diffusers": ("diffusers_", "diffusers"),
@@ -13,7 +15,9 @@ LIBRARIES = {
     "denoising-diffusion-pytorch": ("lucidrains", "denoising_diffusion_pytorch"),
     "azula": ("azula_", "azula"),
 }
-ALL_DTYPES = ("float64", "float32", "float16", "bfloat16")
+ALL_DTYPES = tuple(DTYPES)
+# diffusers' names, which MONAI shares. A declaration may spell a convention this way.
+PREDICTION_TYPES = ("epsilon", "sample", "v_prediction")
 
 
 def keywords(config: dict[str, Any]) -> str:

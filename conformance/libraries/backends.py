@@ -51,7 +51,6 @@ class Backend:
     dtypes = ALL_DTYPES
 
     def __init__(self, betas: Any, array_dtype: str, array_device: str) -> None:
-
         self.subject = Diffusion(betas, self.framework, array_dtype, array_device, **self.options)
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alpha_bars
         for name in self.checked:

@@ -50,7 +50,7 @@ def from_scheduler(scheduler: Any, steps: int | None) -> list[type]:
     """Copies are checked, so a subclass or an edited table counts, and the original is untouched."""
     import diffusers
 
-    from . import diffusers_
+    from . import diffusers_parts
 
     names = [kind.__name__ for kind in type(scheduler).__mro__]
     name = next((name for name in names if name in SCHEDULERS), names[0])
@@ -63,7 +63,7 @@ def from_scheduler(scheduler: Any, steps: int | None) -> list[type]:
     }
     steps = steps or scheduler.num_inference_steps
     members: dict[str, Any] = {"step_counts": (steps,)} if steps else {}
-    return diffusers_.configured(name, config, build=lambda **_: copy.deepcopy(scheduler), **members)
+    return diffusers_parts.configured(name, config, build=lambda **_: copy.deepcopy(scheduler), **members)
 
 
 def _differs(value: Any, default: Any) -> bool:

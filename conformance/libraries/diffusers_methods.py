@@ -1,4 +1,4 @@
-"""The methods of diffusers' schedulers under the contract's names. `diffusers_` combines them."""
+"""The methods of diffusers' schedulers under the contract's names. `diffusers_parts` combines them."""
 
 from collections.abc import Callable
 from typing import Any

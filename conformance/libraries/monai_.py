@@ -5,15 +5,9 @@ from typing import Any
 import torch
 from monai.networks import schedulers
 
-from . import ALL_DTYPES, keywords, variant
+from . import ALL_DTYPES, PREDICTION_TYPES, keywords, variant
 
-_PREDICTIONS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
-_VARIANCES = {
-    "fixed_small": "beta_tilde",
-    "fixed_large": "beta",
-    "learned": "learned",
-    "learned_range": "learned_range",
-}
+_VARIANCES = ("fixed_small", "fixed_large", "learned", "learned_range")
 _SCHEDULES = {
     "linear_beta": "linear",
     "scaled_linear_beta": "scaled_linear",
@@ -77,8 +71,8 @@ def _part(kind: type, config: dict[str, Any], *others: type, **members: Any) -> 
     name = "DDIMScheduler" if kind is DDIM else "DDPMScheduler"
     conventions = {
         "schedule": _SCHEDULES[config.get("schedule", "linear_beta")],
-        "prediction": _PREDICTIONS[config.get("prediction_type", "epsilon")],
-        "variance": _VARIANCES[config.get("variance_type", "fixed_small")],
+        "prediction": config.get("prediction_type", "epsilon"),
+        "variance": config.get("variance_type", "fixed_small"),
         "clip": 1.0 if config.get("clip_sample", True) else None,
         "final_alpha_bar": "one" if config.get("set_alpha_to_one", True) else "first",
     }
@@ -104,7 +98,7 @@ def subjects() -> list[type]:
         _part(DDPM, {"schedule": name, "num_train_timesteps": 100}, step_counts=(100,))
         for name in list(_SCHEDULES)[1:]
     ]
-    for i, prediction in enumerate(_PREDICTIONS):
+    for i, prediction in enumerate(PREDICTION_TYPES):
         config = short | {"prediction_type": prediction, "clip_sample": bool(i % 2)}
         for variance in _VARIANCES:
             kind = {"learned": Learned, "learned_range": LearnedRange}.get(variance, DDPM)

@@ -1,4 +1,4 @@
-"""The named timestep lists (spec/timesteps.md), in exact integers. Levels count from 1 and descend."""
+"""The named timestep lists (TIME-1), in exact integers. Levels count from 1 and descend."""
 
 from dataclasses import dataclass
 

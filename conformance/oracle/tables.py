@@ -144,6 +144,13 @@ class Tables:
         return self.at("quotient", numerator / denominator, numerator, denominator)
 
 
+class PlainTables(Tables):
+    """Plain floats, as in code that keeps a radicand from being rounded to below zero."""
+
+    def root(self, x: Number) -> Number:
+        return super().root(np.maximum(x, 0))
+
+
 class ExactTables(Tables):
     """Ball arithmetic. Use it inside `precise()`."""
 

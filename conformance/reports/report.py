@@ -5,7 +5,7 @@ Steps are counted as the subject counts them. A number that is not finite is the
 
 import math
 import sys
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, cast
 
 from msgspec import Struct
 
@@ -18,15 +18,7 @@ Change = Literal["new", "changed", "spread", "fixed", "lost coverage", "does not
 
 
 def value(number: float) -> Value:
-    return (
-        float(number)
-        if math.isfinite(number)
-        else "nan"
-        if number != number
-        else "inf"
-        if number > 0
-        else "-inf"
-    )
+    return float(number) if math.isfinite(number) else cast(Value, str(float(number)))
 
 
 class Worst(Struct, kw_only=True):

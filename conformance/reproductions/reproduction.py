@@ -10,7 +10,7 @@ from ..cases.judge import STANDARD_ERRORS, Judgement
 from ..dtypes import Array
 from ..exams.exam import Exam
 from ..exams.recording import SMALL
-from ..oracle.tables import FORMS, Schedule, Tables
+from ..oracle.tables import Schedule
 from .scripts import array, assertion, call, case_call, for_command, preamble
 
 _COPIES = 1_000_000
@@ -137,7 +137,7 @@ def _of_loop(exam: Exam, judgement: Judgement, row: int) -> str:
     basis = case.rows(np.array([0]))
     basis.inputs = dict(zip(("x_t", "output", "noise"), np.eye(3)[:, None], strict=True))
     unclipped = judgement.conventions | {"clip": None, "final_clip": None}
-    a, b, s = basis.evaluate(basis.tables(Tables, unclipped, FORMS[0]))["value"][0].tolist()
+    a, b, s = basis.plain(unclipped)[0].tolist()
     s *= exam.noise_signs["sample"] or 1
     # The budgets of the recorded basis columns, as shares of their inputs.
     sizes = (

@@ -11,7 +11,7 @@ from ..dtypes import Array
 from ..exams import calls
 from ..exams.exam import Exam
 from ..oracle.tables import Schedule
-from ..subjects.command import wire
+from ..subjects.wire import PROTOCOL, wire
 
 _LINEAR = "np.linspace(1e-4, 0.02, 1000)"
 _SCALED = "np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2"
@@ -106,7 +106,7 @@ def case_call(
 
 def for_command(exam: Exam, case: Case, dtype: str, rows: Array, expected: str) -> str:
     create = {"request": "create", "dtype": dtype, "arguments": exam.creation(case.schedule, dtype).tables}
-    requests = [{"request": "describe", "protocol": 1}, create]
+    requests = [{"request": "describe", "protocol": PROTOCOL}, create]
     if case.op.name in exam.part.methods:
         requests.append(
             {

@@ -1,6 +1,5 @@
 """A subject in any language, behind the JSON-lines protocol of spec/protocol.md."""
 
-import math
 import re
 import shlex
 from collections import deque
@@ -8,65 +7,18 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET
 
-from ..dtypes import DTYPES, Array
+from ..dtypes import DTYPES, Array, rounded
 from ..errors import CannotRun
 from ..limits import MAX_LINE_BYTES
 from ..ops import ARGUMENTS
 from .child import Child
 from .describe import description
 from .messages import Calls, Create, Family, Load, Lost, ModelCall, Reply
+from .wire import PROTOCOL, Answer, Greeting, ModelRequest, Tensor, wire
 
-PROTOCOL = 1
 _BARE = re.compile(rb"[\[,:]\s*-?(nan|inf)", re.IGNORECASE)
-
-
-class Tensor(Struct, forbid_unknown_fields=True):
-    """An array in row-major order. Null is NaN."""
-
-    shape: list[int]
-    data: list[float | Literal["nan", "inf", "-inf"] | None]
-
-    def array(self) -> Array:
-        if min(self.shape, default=0) < 0 or math.prod(self.shape) != len(self.data):
-            raise ValueError(f"an array of shape {self.shape} has {len(self.data)} numbers")
-        return np.array(self.data, dtype=np.float64).reshape(self.shape)
-
-
-class Greeting(Struct, forbid_unknown_fields=True):
-    """The result of `describe`."""
-
-    protocol: Literal[1]
-    methods: dict[str, list[str]]
-    name: str = ""
-    constructor: list[Literal["betas", "alpha_bars"]] = []
-    dtypes: list[str] = msgspec.field(default_factory=lambda: ["float32"])
-    first_step: int = 0
-    scalar_t: bool = False
-    conventions: dict[str, Any] = {}
-    data_rank: int | None = None
-
-
-class ModelRequest(Struct, forbid_unknown_fields=True):
-    x_t: Tensor
-    t: float | Tensor
-
-
-class Answer(Struct, forbid_unknown_fields=True):
-    """A line from the subject. It has exactly one of these members."""
-
-    result: Any = UNSET
-    error: str | UnsetType = UNSET
-    refused: str | UnsetType = UNSET
-    unsupported: str | UnsetType = UNSET
-    model: ModelRequest | UnsetType = UNSET
-
-
-def wire(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return {"shape": value.shape, "data": value.ravel().tolist()}
-    raise NotImplementedError
 
 
 class CommandChannel:
@@ -103,9 +55,7 @@ class CommandChannel:
 
     def _rounded(self, arguments: dict[str, Any]) -> dict[str, Any]:
         floats = {k: x for k, x in arguments.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
-        return arguments | {
-            name: x.astype(DTYPES[self.dtype]).astype(np.float64) for name, x in floats.items()
-        }
+        return arguments | {name: rounded(x, self.dtype) for name, x in floats.items()}
 
     def receive(self, timeout: float) -> Any:
         request = self._waiting.popleft()

@@ -1,11 +1,9 @@
 """Runs a Python subject: builds it, converts arrays both ways, and catches whatever it raises."""
 
 import contextlib
-import dis
 import functools
 import inspect
-import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,6 +18,7 @@ from ..ops import TABLES
 from . import targets
 from .describe import constructor_arguments, describe
 from .messages import Calls, Create, Description, Family, Load, ModelCall, Reply
+from .replies import failure, plain
 from .tap import Tap, eager
 
 Send = Callable[[Any], None]
@@ -39,51 +38,6 @@ def serve(receive: Receive, send: Send) -> None:
             handlers[type(message)](message)
 
 
-def _failure(error: BaseException) -> Reply:
-    frames = list(traceback.walk_tb(error.__traceback__))
-    message = f"{type(error).__name__}: {error}".removesuffix(": ")[:2000]
-    own = Path(__file__).parent
-    if outside := [
-        (f, n)
-        for f, n in frames
-        if Path(f.f_code.co_filename).parent != own and f.f_code.co_filename[0] != "<"
-    ]:
-        frame, line = outside[-1]
-        message += f" ({Path(frame.f_code.co_filename).name}, line {line})"
-    if isinstance(error, NotImplementedError):
-        return Reply("unsupported", message=message)
-    # A refusal is deliberate: a `raise` or an `assert` with a reason, not an operation that broke.
-    last = frames[-1][0]
-    deliberate = dis.opname[last.f_code.co_code[_last_instruction(error)]] == "RAISE_VARARGS"
-    refused = (
-        deliberate and isinstance(error, ValueError | AssertionError | RuntimeError) and bool(str(error))
-    )
-    return Reply("refused" if refused else "exception", message=message)
-
-
-def _last_instruction(error: BaseException) -> int:
-    link = error.__traceback__
-    assert link is not None
-    while link.tb_next is not None:
-        link = link.tb_next
-    return link.tb_lasti
-
-
-def _plain(method: str, result: Any) -> Any:
-    """A result as NumPy arrays that the subject cannot change afterwards."""
-    if isinstance(result, Mapping):
-        return {str(name): _plain("", value) for name, value in result.items()}
-    if method == "timesteps" and isinstance(result, Iterable) and not hasattr(result, "shape"):
-        result = list(result)
-        result = result if set(map(type, result)) == {int} else [_plain("", each) for each in result]
-    elif isinstance(result, tuple) or (method == "q_posterior" and isinstance(result, list)):
-        return tuple(_plain("", each) for each in result)
-    array = np.array(to_numpy(result))
-    if array.dtype.kind not in "fiub" and array.dtype.name not in DTYPES:
-        raise TypeError("None" if result is None else f"a {type(result).__name__} of {array.dtype}")
-    return array
-
-
 class Host:
     def __init__(self, receive: Receive, send: Send) -> None:
         self.receive, self.send = receive, send
@@ -99,7 +53,7 @@ class Host:
         except CannotRun as error:
             reply = Reply("exception", message=str(error))
         except BaseException as error:  # SystemExit too: a subject does not get to end the run
-            reply = _failure(error)
+            reply = failure(error)
         self.send(reply)
 
     def load(self, request: Load) -> None:
@@ -194,13 +148,13 @@ class Host:
         result = function(**arrays)
         changed = tuple(name for name, array in arrays.items() if to_numpy(array).tobytes() != before[name])
         try:
-            return Reply(result=_plain(method, result), changed=changed, draws=tuple(self.tap.draws))
+            return Reply(result=plain(method, result), changed=changed, draws=tuple(self.tap.draws))
         except (TypeError, ValueError) as error:
             return Reply("malformed", message=f"it returned no array of numbers, but {error}")
 
     def _model(self, backend: Backend, x_t: Any, t: Any, *_: Any, **__: Any) -> Any:
-        x = _plain("", x_t)
-        self.send(ModelCall(x, _plain("", t)))
+        x = plain("", x_t)
+        self.send(ModelCall(x, plain("", t)))
         if (output := self.receive()) is None:
             raise Stopped("the loop was stopped")
         return backend.asarray(output, x.dtype.name if x.dtype.name in DTYPES else self.dtype)

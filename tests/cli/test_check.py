@@ -38,25 +38,17 @@ def test_a_run_and_its_saved_report_agree(cli, target, status, verdict, said):
 
 
 def test_options_reach_the_engine(cli, monkeypatch):
-    seen = {}
+    seen = []
 
-    def spy(*subjects, **options):
-        seen.update(options, subjects=subjects)
+    def spy(subjects, commands, options, progress):
+        seen.extend([subjects, commands, options])
         raise runner.CannotRun("far enough")
 
-    monkeypatch.setattr(runner, "check", spy)
+    monkeypatch.setattr(runner, "run", spy)
     options = "--dtype float16 --dtype float64 --device gpu --compile --steps 30 --timeout 2.5"
     assert cli("check", "a", "b", *options.split(), "--command", "node 'my port.mjs'").exit_code == 2
-    assert seen == {
-        "subjects": ("a", "b"),
-        "dtype": ["float16", "float64"],
-        "device": "gpu",
-        "compile": True,
-        "steps": 30,
-        "timeout": 2.5,
-        "command": ["node 'my port.mjs'"],
-        "progress": None,
-    }
+    wanted = runner.Options(["float16", "float64"], device="gpu", compile=True, steps=30, timeout=2.5)
+    assert seen == [["a", "b"], ["node 'my port.mjs'"], wanted]
 
 
 @pytest.mark.parametrize("option", ["--dtype=float8", "--device=tpu", "--timeout=0", "--steps=0", "--nope"])
@@ -72,7 +64,7 @@ def test_a_fault_in_alphabar_is_status_2_with_a_traceback(cli, monkeypatch, faul
     def broken(*_, **__):
         raise fault
 
-    monkeypatch.setattr(runner, "check", broken)
+    monkeypatch.setattr(runner, "run", broken)
     run = cli("check", "tiny.py:Right")
     assert run.exit_code == 2
     assert "Traceback" in run.stderr
@@ -103,7 +95,7 @@ def test_a_bad_path_is_refused_before_the_run(cli, project, monkeypatch, argumen
     Path("known.json").write_text('{"format": 1, "subjects": []}')
     os.symlink("tiny.py", "link")
     before = {path: path.read_bytes() for path in project.iterdir()}
-    monkeypatch.setattr(runner, "check", lambda *_, **__: pytest.fail("the run started"))
+    monkeypatch.setattr(runner, "run", lambda *_, **__: pytest.fail("the run started"))
     run = cli("check", *arguments.split())
     assert run.exit_code == 2
     assert said in run.stderr

@@ -1,0 +1,33 @@
+"""Describes a failure exactly enough that a baseline can tell when it changes or spreads."""
+
+import numpy as np
+
+from ..cases.judge import Judgement
+from ..dtypes import ROUNDOFF, Array
+from ..exams.exam import digest
+from ..reports.report import Site
+
+
+def ranges(numbers: Array) -> list[tuple[int, int]]:
+    """Sorted integers as inclusive runs."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
+
+
+def site_of(judgement: Judgement, rows: Array) -> Site:
+    """The signature projects the errors on fixed random directions; rounding moves each by under 1."""
+    trial, ratio = judgement.trial, judgement.ratio
+    finite = np.isfinite(trial.got)
+    # A fault may amplify rounding, so a large error counts in shares of its own size, not in budgets.
+    share = max(2.0**-10, 16 * ROUNDOFF[trial.dtype])
+    scaled = np.where(finite & (ratio > 0), (trial.got - judgement.want) / judgement.allowed, 0)
+    squashed = (np.arcsinh(share * np.nan_to_num(scaled)) / share).ravel()
+    signs = np.random.RandomState(0).choice([-1.0, 1.0], (4, squashed.size))
+    signature = signs @ squashed / (2 * np.sqrt(squashed.size))
+    return Site(
+        key="",
+        rows=ranges(rows),
+        clear_rows=ranges(rows[ratio[rows].max(1) > 2]),
+        signature=[round(float(x), 2) for x in signature] if trial.standard_error is None else [],
+        digest=digest(np.flatnonzero(np.isinf(ratio)).tolist()) if np.isinf(ratio).any() else "",
+    )
