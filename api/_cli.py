@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from alphabar._console import exits, prepare, progress_bar, say
+from alphabar._console import exits, prepare, say
+from alphabar._progress import progress_bar
 
 if TYPE_CHECKING:
     from alphabar.conformance.reports.report import Report
@@ -136,25 +137,21 @@ def bench(
     ] = None,
 ) -> int:
     """Time the samplers, beside diffusers and plain loops."""
-    from alphabar.bench import run
-    from alphabar.conformance.outputs import check_paths
+    from alphabar.bench import Selection, run
 
-    check_paths({option: path for option, path in (("--json", json), ("--plot", plot)) if path})
-    return run(
-        backends,
-        device,
-        json,
-        plot,
-        subjects or (),
-        full,
-        pytest_args or (),
-        jobs=jobs,
-        denoisers=denoisers,
-        sizes=sizes,
-        dtypes=dtypes,
-        modes=modes,
+    selection = Selection(
+        backend=backends or [],
+        job=jobs or [],
+        denoiser=denoisers or [],
+        size=sizes or [],
+        dtype=dtypes or [],
+        mode=modes or [],
+        subject=subjects or [],
+        device=device,
         steps=steps,
+        full=full,
     )
+    return run(selection, json, plot, pytest_args or ())
 
 
 @app.command()

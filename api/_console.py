@@ -1,13 +1,12 @@
 """The process around a command: its streams, its signals and its exit status."""
 
-import contextlib
 import functools
 import io
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ParamSpec, TextIO
 
 from alphabar.conformance.errors import CannotRun
@@ -76,29 +75,3 @@ def _send(text: str, stream: TextIO) -> None:
         stream.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[tuple[Callable[[str, float], None] | None, Callable[[], None]]]:
-    """A function that updates a bar on standard error, if that is a terminal, and one that removes it."""
-    if not sys.stderr.isatty():
-        yield None, lambda: None
-        return
-    from rich import progress
-    from rich.console import Console
-    from rich.table import Column
-
-    from alphabar.conformance.reports.wording import printable
-
-    columns = (
-        progress.BarColumn(20),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-    )
-    console = Console(stderr=True)
-    with progress.Progress(
-        *columns, console=console, transient=True, expand=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("starting", total=1)
-        yield (lambda text, done: bar.update(task, description=printable(text), completed=done)), bar.stop

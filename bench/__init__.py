@@ -1,5 +1,6 @@
 """The benchmark: workloads, peers, and timing on pytest-benchmark."""
 
 from alphabar.bench.launch import run
+from alphabar.bench.workloads import Selection
 
-__all__ = ["run"]
+__all__ = ["Selection", "run"]

@@ -92,7 +92,8 @@ def _summary(results: Results) -> Table:
         if diffusers and best:
             times = [fastest(rows, "alphabar", backend) for backend in BACKENDS]
             ratios = [*(own and diffusers / own for own in times), plain and plain / best]
-            table.add_row(title(rows[0]), *(_number(ratio, "x") for ratio in ratios))
+            mark = " !" if any(map(_disturbed, rows)) else ""
+            table.add_row(title(rows[0]) + mark, *(_number(ratio, "x") for ratio in ratios))
     return table
 
 

@@ -134,7 +134,7 @@ class Selection(msgspec.Struct, kw_only=True):
         ]
 
     def _by_default(self, row: Workload) -> bool:
-        """Whether the two-minute run has room for it. What was asked for by name is always taken."""
+        """Whether the default run has room for it. What was asked for by name is always taken."""
         if row.job in LOOPS and row.denoiser == "closed":
             return bool(row.mode == "compiled" or row.size != LARGE or self.mode or self.size)
         wanted = {"job": row.job != "ddim", "size": row.size == MEDIUM, "mode": row.mode == _usual_mode(row)}

@@ -10,6 +10,7 @@ from typing import Any
 
 from .baselines import baseline as baselines
 from .baselines import comparison
+from .errors import CannotRun
 from .files import read_json
 from .outputs import Location, Outputs
 from .reports.report import Report
@@ -45,6 +46,8 @@ def check(
 
     chosen = [each for given in subjects for each in (given if isinstance(given, list | tuple) else [given])]
     commands = _listed(command)
+    if subjects and not chosen and not commands:  # it must not pass on the backends in their place
+        raise CannotRun("the list of subjects is empty, so there is nothing to check")
     options = runner.Options(
         _listed(dtype), device, compile, steps, runner.TIMEOUT if timeout is None else timeout
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 from typing import TypeVar
@@ -40,6 +41,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft = target.with_name(f".alphabar-{uuid.uuid4().hex}")
         try:
             draft.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
             os.replace(draft, target)
         finally:
             draft.unlink(missing_ok=True)

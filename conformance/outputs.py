@@ -57,6 +57,14 @@ def check_paths(paths: Mapping[str, Path], inputs: Iterable[Location] = ()) -> N
         taken[place] = f"also the file of {option}"
 
 
+def write(path: Path, text: str) -> None:
+    if path != STDOUT:
+        write_atomically(path, text)
+        return
+    with contextlib.suppress(BrokenPipeError):  # the reader wants no more
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+
+
 class Outputs:
     """Building it raises `CannotRun` for a bad path. The path "-" is standard output."""
 
@@ -100,11 +108,8 @@ class Outputs:
         failures = []
         for option, render in renderers.items():
             try:
-                if self.paths.get(option) == STDOUT:
-                    with contextlib.suppress(BrokenPipeError):  # the reader wants no more
-                        sys.stdout.buffer.write(render(report).encode(errors="backslashreplace"))
-                elif option in self.paths:
-                    write_atomically(self.paths[option], render(report))
+                if option in self.paths:
+                    write(self.paths[option], render(report))
             except CannotRun as error:
                 failures.append(str(error))
         if failures:

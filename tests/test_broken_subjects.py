@@ -110,6 +110,12 @@ def test_no_process_of_the_subject_outlives_the_run(tmp_path, detached, then):
     assert gone(int((tmp_path / "pid").read_text()))
 
 
+def test_nor_does_a_daemon_whose_parent_has_gone(tmp_path):
+    body = "os.system('setsid sleep 600 & echo $! > pid'); os._exit(0)"
+    assert finish(tmp_path, SOURCE.format(body=body))[0] == 1
+    assert gone(int((tmp_path / "pid").read_text()))
+
+
 def test_the_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
     parent = start(
         tmp_path, SOURCE.format(body=f"{HELPER.format(False)}; open('ready', 'w'); time.sleep(600)")

@@ -12,6 +12,7 @@ from typing import IO
 import psutil
 
 from .messages import Lost
+from .offspring import Offspring
 
 _TAIL_BYTES = 1500
 
@@ -20,8 +21,15 @@ class Child:
     """Reads and writes block; a watchdog ends them by killing the child when its time is up."""
 
     def __init__(self, command: list[str]) -> None:
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        pipe, self._offspring = subprocess.PIPE, Offspring()
+        self.process = subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=True,
+            env=self._offspring.environment,
+        )
         assert self.process.stdin
         assert self.process.stdout
         self.input: IO[bytes] = self.process.stdin
@@ -51,7 +59,7 @@ class Child:
                 return
 
     def _note_family(self) -> None:
-        """Descendants that left the process group can be found only while their parents live."""
+        """Those that left both the group and the environment can be found only while their parents live."""
         with contextlib.suppress(psutil.Error):
             self._family |= set(psutil.Process(self.process.pid).children(recursive=True))
 
@@ -63,6 +71,7 @@ class Child:
         for member in list(self._family):
             with contextlib.suppress(psutil.Error):
                 member.kill()
+        self._offspring.kill()
 
     @contextlib.contextmanager
     def within(self, timeout: float) -> Iterator[None]:

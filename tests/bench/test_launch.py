@@ -2,15 +2,16 @@
 
 import json
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from alphabar.backends import get_backend
-from alphabar.bench import run
+from alphabar.bench import Selection, run
 
 pytest.importorskip("pytest_benchmark")
 
-TINY = {"backends": ["numpy"], "sizes": ["2x8"], "dtypes": ["float16"], "modes": ["eager"], "steps": 10}
+TINY = {"backend": ["numpy"], "size": ["2x8"], "dtype": ["float16"], "mode": ["eager"], "steps": 10}
 SUBJECTS = """
     import numpy as np
 
@@ -39,7 +40,7 @@ def _elsewhere(tmp_path, monkeypatch):
 
 def test_a_run_gives_a_table_json_and_a_saved_benchmark(tmp_path, capfd):
     saved = tmp_path / "out" / "results.json"
-    status = run(json_path=saved, jobs=["ddpm"], pytest_args=["--benchmark-save=one", "--rounds=4"], **TINY)
+    status = run(Selection(job=["ddpm"], **TINY), saved, pytest_args=["--benchmark-save=one", "--rounds=4"])
     assert status == 0
     assert "alphabar numpy eager" in capfd.readouterr().out
     results = json.loads(saved.read_text())
@@ -56,8 +57,10 @@ def test_a_subject_is_timed_only_if_it_conforms(tmp_path):
     (tmp_path / "mine.py").write_text(textwrap.dedent(SUBJECTS))
     pytest.importorskip("matplotlib")
     plot = tmp_path / "plot.png"
-    options = {"jobs": ["ddpm", "ddim"], "denoisers": ["closed"], "plot_path": plot, **TINY}
-    assert run(json_path=tmp_path / "r.json", subjects=["mine.py:Right", "mine.py:Wrong"], **options) == 1
+    selection = Selection(
+        job=["ddpm", "ddim"], denoiser=["closed"], subject=["mine.py:Right", "mine.py:Wrong"], **TINY
+    )
+    assert run(selection, tmp_path / "r.json", plot) == 1
     rows = json.loads((tmp_path / "r.json").read_text())["rows"]
     found = {(row["workload"]["backend"], row["workload"]["job"]): row for row in rows}
     assert found["mine.py:Right", "ddim"]["median_seconds"] > 0
@@ -69,8 +72,16 @@ def test_a_subject_is_timed_only_if_it_conforms(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_json_on_standard_output_stands_alone(tmp_path, capfd):
+    assert run(Selection(job=["q_sample"], **TINY), Path("-")) == 0
+    printed = capfd.readouterr()
+    assert [row["status"] for row in json.loads(printed.out)["rows"]] == ["conforms"] * 2
+    assert "alphabar numpy eager" in printed.err
+    assert not (tmp_path / "-").exists()
+
+
 def test_a_subject_that_cannot_be_loaded_stops_the_run(capfd):
-    assert run(subjects=["absent.py:Mine"], jobs=["ddim"], **TINY) == 2
+    assert run(Selection(subject=["absent.py:Mine"], job=["ddim"], **TINY)) == 2
     assert "there is no file absent.py" in "".join(capfd.readouterr())
 
 
@@ -78,6 +89,6 @@ def test_no_gpu_gives_an_error_and_no_figure_jax(tmp_path, capfd):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "cpu":
         pytest.skip("this machine has a GPU")
-    assert run(["jax"], "gpu", tmp_path / "r.json", jobs=["q_sample"]) == 2
+    assert run(Selection(backend=["jax"], device="gpu", job=["q_sample"]), tmp_path / "r.json") == 2
     assert "sees no GPU" in "".join(capfd.readouterr())
     assert not (tmp_path / "r.json").exists()

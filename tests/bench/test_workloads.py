@@ -1,4 +1,6 @@
 import importlib.util
+import re
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -7,6 +9,7 @@ from alphabar.backends import BACKENDS, DTYPES
 from alphabar.bench import jobs, peers, run, table
 from alphabar.bench.results import Results, Row
 from alphabar.bench.workloads import JOBS, LOOPS, OPERATIONS, SIZES, Selection, Workload
+from alphabar.conformance.errors import CannotRun
 
 
 def workload(**changes):
@@ -104,15 +107,15 @@ def test_ratios_come_only_from_rows_that_conform():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backends": ["mxnet"]}, "backend must be one of"),
-        ({"backends": ["numpy"], "device": "gpu"}, "NumPy cannot use a GPU"),
-        ({"sizes": ["3x0"]}, "size must look like"),
-        ({"sizes": ["99999x99999"]}, "at most 2^28"),
+        ({"backend": ["mxnet"]}, "backend must be one of"),
+        ({"backend": ["numpy"], "device": "gpu"}, "NumPy cannot use a GPU"),
+        ({"size": ["3x0"]}, "size must look like"),
+        ({"size": ["99999x99999"]}, "at most 2^28"),
         ({"steps": 7}, "steps must divide"),
-        ({"jobs": ["elbo"], "modes": ["compiled"]}, "nothing to time"),
-        ({"plot_path": "plot.txt"}, "must end in"),
+        ({"job": ["elbo"], "mode": ["compiled"]}, "nothing to time"),
+        ({}, "must end in"),
     ],
 )
-def test_a_run_that_cannot_be_made_is_refused(capsys, options, message):
-    assert run(**options) == 2
-    assert message in capsys.readouterr().err
+def test_a_run_that_cannot_be_made_is_refused(options, message):
+    with pytest.raises(CannotRun, match=re.escape(message)):
+        run(Selection(**options), plot=Path("plot.txt"))

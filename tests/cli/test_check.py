@@ -111,6 +111,12 @@ def test_one_failed_output_loses_no_other(cli):
     assert "</html>" in Path("a.html").read_text(encoding="utf-8")
 
 
+def test_a_file_that_is_replaced_keeps_its_permissions(cli):
+    Path("report.json").touch(0o600)
+    assert cli("check", "tiny.py:Right", "--json", "report.json").exit_code == 0
+    assert Path("report.json").stat().st_mode & 0o777 == 0o600
+
+
 def test_json_on_standard_output_stands_alone(cli):
     run = cli("check", "tiny.py:Right", "--dtype", "float64", "--json", "-")
     assert {row["dtype"] for row in json.loads(run.stdout)["subjects"][0]["coverage"]} == {"", "float64"}

@@ -125,23 +125,16 @@ def test_vectors_refuses_a_file_as_its_folder(cli):
 
 
 def test_bench_passes_on_its_options_and_its_status(cli, monkeypatch):
-    seen = {}
-    signature = inspect.signature(bench.run)
-    monkeypatch.setattr(bench, "run", lambda *a, **k: seen.update(signature.bind(*a, **k).arguments) or 1)
+    seen = []
+    monkeypatch.setattr(bench, "run", lambda *arguments: seen.extend(arguments) or 1)
     options = "--backend one --backend two --json b.json --size 2x3 --steps 10 -- --benchmark-save=x"
     assert cli("bench", *options.split()).exit_code == 1
-    assert {name: value for name, value in seen.items() if value} == {
-        "backends": ["one", "two"],
-        "device": "cpu",
-        "json_path": Path("b.json"),
-        "sizes": ["2x3"],
-        "steps": 10,
-        "pytest_args": ["--benchmark-save=x"],
-    }
+    selection = bench.Selection(backend=["one", "two"], size=["2x3"], steps=10)
+    assert seen == [selection, Path("b.json"), None, ["--benchmark-save=x"]]
 
 
 def test_bench_checks_its_paths_first(cli, monkeypatch):
-    monkeypatch.setattr(bench, "run", lambda *_, **__: pytest.fail("the run started"))
+    monkeypatch.setattr(bench.launch, "_pytest", lambda *_: pytest.fail("the run started"))
     run = cli("bench", "--json", ".")
     assert run.exit_code == 2
     assert "it is a folder" in run.stderr

@@ -1,6 +1,7 @@
 """The command as a process: its imports, its streams and its signals."""
 
 import contextlib
+import math
 import os
 import pty
 import signal
@@ -77,6 +78,13 @@ def test_progress_shows_on_a_terminal():
     assert b"%" in shown
     assert b"tiny.py:Right" in shown
     assert printed.endswith(b"Conforms.\n")
+
+
+def test_a_log_gets_lines_of_progress_only_in_a_long_run(cli, monkeypatch):
+    monkeypatch.setattr("alphabar._progress._QUIET_SECONDS", math.inf)
+    assert cli("check", "tiny.py:Right").stderr == ""
+    monkeypatch.setattr("alphabar._progress._QUIET_SECONDS", 0)
+    assert "25%] tiny.py:Right q_sample\n" in cli("check", "tiny.py:Right").stderr
 
 
 def test_an_ascii_terminal_gets_the_whole_report(python, stored):

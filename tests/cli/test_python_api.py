@@ -27,6 +27,11 @@ def test_it_writes_the_files_of_the_command(project):
     assert all(Path(name).stat().st_size for name in names.values())
 
 
+def test_an_empty_list_of_subjects_is_no_pass():
+    with pytest.raises(alphabar.CannotRun, match="nothing to check"):
+        alphabar.check([])
+
+
 def test_a_bad_option_raises():
     with pytest.raises(alphabar.CannotRun, match="float8"):
         alphabar.check(Right, dtype="float8")
