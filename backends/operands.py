@@ -28,7 +28,8 @@ class Operands:
         self.total = len(columns["signal"]) - 2
         self.working = "float64" if dtype == "float64" else "float32"
         self.wide = "float64" if dtype == "float64" else backend.widest
-        self.device_columns = {name: backend.asarray(column, self.wide) for name, column in columns.items()}
+        self.device_table = backend.asarray(list(columns.values()), self.wide)  # one transfer, not dozens
+        self._places = {name: place for place, name in enumerate(columns)}
 
     def array(self, name: str, x: Any, dtype: str | None = None) -> Array:
         """A floating-point argument on the device, in the working dtype unless another is given."""
@@ -101,8 +102,12 @@ class Operands:
 
     def read(self, index: Index, name: str) -> Array:
         """A column at these steps, one-dimensional and not yet rounded."""
-        xp, columns = self.namespace(index), self.columns if index.known else self.device_columns
-        return xp.take(columns[name], xp.reshape(index.position, (-1,)))
+        if index.known:
+            return self.columns[name][index.position.reshape(-1)]
+        return self.backend.xp.take(self.device_column(name), self.backend.xp.reshape(index.position, (-1,)))
+
+    def device_column(self, name: str) -> Array:
+        return self.device_table[self._places[name]]
 
     def level(self, index: Index) -> Level:
         return Level(*[self.read(index, name) for name in Level._fields])

@@ -3,6 +3,8 @@
 from alphabar.backends.adapters.base import Array, Backend
 from alphabar.backends.gaussians import LOG_ROOT_TAU, log_density
 
+PATH_COLUMNS = ("mean_x0", "mean_x_t", "beta_tilde", "decay", "beta", "signal", "variance")
+
 
 def path_weight(
     backend: Backend, columns: dict[str, Array], path: Array, means: Array, variances: Array

@@ -21,8 +21,9 @@ def tabulate(logs: Floats, c: Conventions) -> dict[str, Floats]:
         posterior = zip(("mean_x0", "mean_x_t", "beta_tilde"), weights.posterior(j), strict=True)
         steps = {"decay": j.decay, "beta": j.beta, "root_beta": np.sqrt(j.beta), **dict(posterior)}
         steps |= _elbo_columns(j, steps["beta_tilde"], c)
-    columns = {name: np.append(np.nan, column) for name, column in steps.items()} | levels._asdict()
-    return {name: np.append(column, np.nan) for name, column in columns.items()}
+    table = np.full((len(steps) + len(levels), len(logs) + 2), np.nan)
+    table[: len(steps), 1:-1], table[len(steps) :, :-1] = list(steps.values()), levels
+    return dict(zip((*steps, *Level._fields), table, strict=True))
 
 
 def _elbo_columns(j: Jump, beta_tilde: Floats, c: Conventions) -> dict[str, Floats]:

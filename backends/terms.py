@@ -6,7 +6,7 @@ import numpy as np
 
 from alphabar.backends import gaussians
 from alphabar.backends.adapters.base import Array
-from alphabar.backends.paths import path_weight
+from alphabar.backends.paths import PATH_COLUMNS, path_weight
 from alphabar.backends.process import Process
 from alphabar.backends.weights import Step
 
@@ -53,7 +53,8 @@ class Terms(Process):
             path, means = o.array("path", path, o.wide), o.array("means", means, o.wide)
             variances = o.array("variances", variances, o.wide)
             self._require_path(tuple(path.shape), tuple(means.shape), tuple(variances.shape))
-            terms = self.backend.as_one(path_weight, o.device_columns, path, means, variances)
+            columns = {name: o.device_column(name) for name in PATH_COLUMNS}
+            terms = self.backend.as_one(path_weight, columns, path, means, variances)
             return {name: o.result(value) for name, value in terms.items()}
 
     def _require_path(

@@ -118,7 +118,7 @@ class Case:
 
     def plain(self, conventions: Conventions) -> Array:
         """The outputs side by side, in plain floats: twenty times faster than `golden`, with no budget."""
-        return side_by_side(self.evaluate(self.tables(PlainTables, conventions, FORMS[0])), len(self))
+        return side_by_side(self.evaluate(self.tables(PlainTables, conventions, FORMS[0])), self.t.shape[-1:])
 
     def golden(self, conventions: Conventions) -> dict[str, Golden]:
         """From the golden vectors where they hold these conventions, and from the live oracle otherwise."""
@@ -139,7 +139,7 @@ def spread(rows: Array, count: int) -> Array:
     return np.asarray(rows[np.unique(np.linspace(0, len(rows) - 1, min(len(rows), count)).astype(int))])
 
 
-def side_by_side(outputs: dict[str, Array], rows: int, leading: tuple[int, ...] = ()) -> Array:
-    """Outputs as one array of (..., rows, columns), with at least the `leading` axes."""
-    leading = np.broadcast_shapes(leading, *(np.shape(x)[:-2] for x in outputs.values()))
-    return np.concatenate([np.broadcast_to(x, (*leading, rows, x.shape[-1])) for x in outputs.values()], -1)
+def side_by_side(outputs: dict[str, Array], leading: tuple[int, ...]) -> Array:
+    """Outputs as one array, whose axes before the columns are at least `leading`."""
+    leading = np.broadcast_shapes(leading, *(np.shape(x)[:-1] for x in outputs.values()))
+    return np.concatenate([np.broadcast_to(x, (*leading, x.shape[-1])) for x in outputs.values()], -1)

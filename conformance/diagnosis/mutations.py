@@ -107,4 +107,4 @@ def outcomes(
         masks = _masks(tuple(k.seen))[: 1 if mutation.whole else None]
         k.masks, k.seen = masks, []
         outputs = case.evaluate(k)
-    return side_by_side(outputs, len(case), (1, 1)), masks
+    return side_by_side(outputs, (1, 1, len(case))), masks

@@ -155,7 +155,8 @@ def adopt(exam: Exam, judgements: list[Judgement]) -> None:
     if 4 * sum(len(j.bad_rows) for j in judgements) > rows:
         return
     op = judgements[0].trial.case.op.name
+    declared = exam.declared(op)
     for judgement in judgements:
         for key, value in judgement.trial.case.relevant(judgement.conventions).items():
-            if key not in exam.detected and key not in exam.declared(op):
+            if key not in exam.detected and key not in declared:
                 exam.detected[key], exam.detected_in[key] = value, op

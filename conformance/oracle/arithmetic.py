@@ -20,9 +20,9 @@ _ball_erfc = np.frompyfunc(arb.erfc, 1, 1)
 _float_erfc = np.vectorize(math.erfc, otypes=[float])
 
 
-def precise() -> AbstractContextManager[None]:
-    """Enough bits that the root of a cancelled radicand still has its 53."""
-    context: AbstractContextManager[None] = ctx.workprec(192)
+def precise(bits: int = 192) -> AbstractContextManager[None]:
+    """By default, enough bits that the root of a cancelled radicand still has its 53."""
+    context: AbstractContextManager[None] = ctx.workprec(bits)
     return context
 
 

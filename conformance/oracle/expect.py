@@ -1,6 +1,7 @@
 """Evaluates a formula: its value in ball arithmetic, and the two scales of its budget."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ Evaluate = Callable[[type[Tables], Form], dict[str, Number]]
 # Running bounds are first-order and follow only a few forms. These factors cover the rest.
 _DATA_MARGIN = 1.5
 _TABLE_MARGIN = 2.0
+# The most that a ball holds without allocating. The radii say when it is too few.
+_QUICK_BITS = 128
 # Taking α from a ratio errs at least as much as reading it from a table.
 BUDGET_FORMS = tuple(form for form in FORMS if form.ratio)
 
@@ -33,10 +36,20 @@ class Golden:
 
 def expect(evaluate: Evaluate, forms: Iterable[Form] = BUDGET_FORMS) -> dict[str, Golden]:
     with np.errstate(all="ignore"):
-        with precise():
-            wants = {name: _certified(exact) for name, exact in evaluate(ExactTables, FORMS[0]).items()}
+        wants = _values(evaluate)
         bounded = [evaluate(RoughTables, form) for form in forms]
         return {name: _golden(want, [each[name] for each in bounded]) for name, want in wants.items()}
+
+
+def _values(evaluate: Evaluate) -> dict[str, Array]:
+    def within(context: AbstractContextManager[None]) -> dict[str, Array]:
+        with context:
+            return {name: _certified(exact) for name, exact in evaluate(ExactTables, FORMS[0]).items()}
+
+    try:
+        return within(precise(_QUICK_BITS))
+    except ArithmeticError:
+        return within(precise())
 
 
 def _certified(values: Number) -> Array:

@@ -91,7 +91,7 @@ def first_step_variance(k: Tables, choice: str) -> Number:
     """What stands in for β̃_1, which is zero."""
     if choice == "floor":
         return k.number("1e-20")
-    one = np.ones_like(k.t)
+    one = np.ones((1, 1), dtype=np.int64)
     if choice == "beta_1" or len(k.schedule) == 1:
         return k.moved(one, one - 1).beta
     return posterior_variance(k.moved(one + 1, one))

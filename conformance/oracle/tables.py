@@ -187,7 +187,9 @@ class RoughTables(Tables):
         return Rough(np.float64(value), table=abs(float(value)))
 
     def data(self, values: Array) -> Number:
-        return Rough(values, is_data=True)
+        return Rough(
+            np.asfortranarray(values), is_data=True
+        )  # rows are short, so NumPy is to loop down columns
 
     def difference(self, terms: Callable[..., tuple[Number, Number]], *arguments: Number) -> Number:
         plain = Tables(self.schedule, self.t, self.s, self.conventions)

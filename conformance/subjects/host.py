@@ -64,12 +64,10 @@ class Host:
         resolved = targets.resolve(request.target, request.steps, request.device)
         self.subjects = resolved.subjects
         betas = np.linspace(1e-4, 0.02, 1000)
+        tables = {"betas": betas, "alpha_bars": np.cumprod(1 - betas)}
         versions = {name: metadata.version(name) for name in resolved.packages}
         for subject in self.subjects:
-            part = describe(
-                subject,
-                self._build(subject, {"betas": betas, "alpha_bars": np.cumprod(1 - betas)}, "float32"),
-            )
+            part = describe(subject, self._build(subject, constructor_arguments(subject), tables, "float32"))
             if resolved.expression and not part.setup:
                 given = {"betas": "betas", "alpha_bars": "np.cumprod(1 - betas)", "array_dtype": "dtype_name"}
                 arguments = ", ".join(
@@ -86,21 +84,22 @@ class Host:
     def _backend(self, framework: str) -> Backend:
         return targets.backend(framework, self.options.device)
 
-    def _build(self, subject: Any, tables: dict[str, Array], dtype: str) -> Any:
+    def _build(self, subject: Any, names: tuple[str, ...], tables: dict[str, Array], dtype: str) -> Any:
         if not inspect.isclass(subject):
             return subject
         available = {name: table.copy() for name, table in tables.items()}
         self.given: dict[str, Any] = available | {"array_dtype": dtype, "array_device": self.options.device}
         framework = getattr(subject, "framework", None)
         with self._backend("jax").scope(dtype) if framework == "jax" else contextlib.nullcontext():
-            return subject(**{name: self.given[name] for name in constructor_arguments(subject)})
+            return subject(**{name: self.given[name] for name in names})
 
     def create(self, request: Create) -> None:
         def work() -> Reply:
             key, changed = request.key, []
             if request.fresh or key not in self.instances:
                 self.instances = {k: v for k, v in self.instances.items() if k[:2] == key[:2]}
-                self.instance = self._build(self.subjects[request.part], request.tables, request.dtype)
+                names = self.parts[request.part].constructor
+                self.instance = self._build(self.subjects[request.part], names, request.tables, request.dtype)
                 changed = [
                     name for name, table in request.tables.items() if (table != self.given[name]).any()
                 ]
