@@ -11,6 +11,7 @@ from msgspec import Struct
 from ..errors import CannotRun
 from ..files import read_json
 from ..reports.report import Coverage, Report, Site, SubjectReport
+from .editions import EDITION
 
 
 class KnownFault(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -31,14 +32,18 @@ class KnownSubject(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Baseline(Struct, kw_only=True, forbid_unknown_fields=True):
-    """What `--write-baseline` writes and `--baseline` reads."""
+    """What `--write-baseline` writes and `--baseline` reads. `edition` is that of the cases."""
 
     format: Literal[1]
+    edition: int = 1
     subjects: list[KnownSubject]
 
 
 def read(path: Path) -> Baseline:
-    return read_json(path, Baseline, "a baseline")
+    baseline = read_json(path, Baseline, "a baseline")
+    if not 1 <= baseline.edition <= EDITION:
+        raise CannotRun(f"{path} is of edition {baseline.edition}, and this alphabar knows 1 to {EDITION}")
+    return baseline
 
 
 def key_of(row: Coverage) -> str:
@@ -73,6 +78,14 @@ def _same_subject(one: str, other: str) -> bool:
     return bool(agreements) and all(agreements)
 
 
+def _file_and_class(*names: str) -> bool:
+    """`model.py` and `Mine` share no part, but with nothing else on either side they are one subject."""
+    return sorted(name.endswith(".py") for name in names if name.endswith(".py") or name.isidentifier()) == [
+        False,
+        True,
+    ]
+
+
 def match(report: Report, baseline: Baseline) -> tuple[list[KnownSubject | None], list[KnownSubject]]:
     """The entry of each of the report's subjects, and the entries left over."""
     left = list(baseline.subjects)
@@ -82,6 +95,12 @@ def match(report: Report, baseline: Baseline) -> tuple[list[KnownSubject | None]
         fitting = [each for each in left if each.name == name]
         fitting = fitting or [each for each in left if _same_subject(each.name, name)]
         entries.append(left.pop(left.index(fitting[0])) if fitting else None)
+    if (
+        entries == [None]
+        and len(left) == 1
+        and _file_and_class(left[0].name, portable(report.subjects[0].name))
+    ):
+        return [left[0]], []
     return entries, left
 
 
@@ -107,4 +126,10 @@ def record(report: Report, previous: Baseline | None = None) -> Baseline:
         subjects.append(
             KnownSubject(name=portable(subject.name), findings=findings, coverage=_coverage(subject))
         )
-    return Baseline(format=1, subjects=subjects)
+    kept = {each.reason for subject in subjects for each in subject.findings}
+    if lost := [each.name for each in left if {fault.reason for fault in each.findings} - kept - {""}]:
+        raise CannotRun(
+            f"the baseline was not written, since it holds reasons for {lost[0]}, which this run did not "
+            "check. Check that too, write to another file, or delete its entry"
+        )
+    return Baseline(format=1, edition=EDITION, subjects=subjects)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ..reports.report import Change, Difference, Report, Site, SubjectReport
 from ..reports.wording import counted, some
 from .baseline import Baseline, KnownSubject, key_of, match
+from .editions import EDITION, comparable
 
 # Whether a value can be judged may turn on rounding, so one in this many may pass to "not judged".
 _UNJUDGED_ONE_IN = 100
@@ -23,7 +24,7 @@ def apply(report: Report, baseline: Baseline, path: str) -> None:
         if subject.verdict == "error":
             continue
         misfit: Differences = iter([("does not fit", f"the baseline was written for {recorded}")])
-        found = _compare(subject, entry) if entry else misfit
+        found = _compare(subject, entry, baseline.edition) if entry else misfit
         differences += [Difference(subject=subject.name, kind=kind, message=text) for kind, text in found]
     if all(entries):  # otherwise "does not fit" has said it, or the run is an error
         message = "the baseline records this subject, but it was not checked"
@@ -31,20 +32,40 @@ def apply(report: Report, baseline: Baseline, path: str) -> None:
     report.baseline, report.differences = path, differences
 
 
-def _compare(subject: SubjectReport, entry: KnownSubject) -> Differences:
+def _compare(subject: SubjectReport, entry: KnownSubject, edition: int) -> Differences:
+    if edition == EDITION or not _regrouped(subject, entry, edition):
+        yield from _by_finding(subject, entry, edition)
+    if lost := _lost_coverage(subject, entry):
+        yield "lost coverage", some(lost, 3, "; ")
+
+
+def _by_finding(subject: SubjectReport, entry: KnownSubject, edition: int) -> Differences:
     known = {each.id: each for each in entry.findings}
     for finding in subject.findings:
         if (fault := known.pop(finding.id, None)) is None:
             yield "new", f"{finding.id}: {finding.message}"
             continue
-        departures = list(_departures(finding.id, _by_key(fault.sites), _by_key(finding.sites)))
+        departures = list(_departures(finding.id, fault.sites, finding.sites, edition))
         finding.known, finding.reason = not departures, fault.reason
         yield from departures
     for fault in known.values():
         if not fault.sites or not all(map(_is_borderline, fault.sites)):
             yield "fixed", f"{fault.id} is no longer found"
-    if lost := _lost_coverage(subject, entry):
-        yield "lost coverage", some(lost, 3, "; ")
+
+
+def _regrouped(subject: SubjectReport, entry: KnownSubject, edition: int) -> bool:
+    """A later edition may name the same failures differently. If that is all, they are known."""
+    before, now = ([site for each in x.findings for site in each.sites] for x in (entry, subject))
+    sources = [
+        [fault for fault in entry.findings if _by_key(fault.sites).keys() & _by_key(finding.sites).keys()]
+        for finding in subject.findings
+    ]
+    gone = any(not any(fault in each for each in sources) for fault in entry.findings)
+    if gone or not all(sources) or any(_departures("", before, now, edition)):
+        return False
+    for finding, faults in zip(subject.findings, sources, strict=True):
+        finding.known, finding.reason = True, max(faults, key=lambda fault: fault.id == finding.id).reason
+    return True
 
 
 def _lost_coverage(subject: SubjectReport, entry: KnownSubject) -> list[str]:
@@ -67,7 +88,8 @@ def _by_key(sites: list[Site]) -> dict[str, list[Site]]:
     return groups
 
 
-def _departures(name: str, before: dict[str, list[Site]], now: dict[str, list[Site]]) -> Differences:
+def _departures(name: str, recorded: list[Site], found: list[Site], edition: int) -> Differences:
+    before, now = (_by_key(comparable(sites, edition)) for sites in (recorded, found))
     spread = [key for key in now if _exceeds(now[key], before.get(key, []))]
     fixed = [key for key in before if _exceeds(before[key], now.get(key, []))]
     rest = [key for key in now if key in before and key not in spread and key not in fixed]

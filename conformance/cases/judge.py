@@ -8,15 +8,13 @@ from ..conventions import Conventions
 from ..dtypes import ACCURATE, CONFORMANT, LARGEST, ROUNDOFF, TINY, Array
 from ..oracle.expect import Golden
 from ..oracle.rough import LOST
-from ..oracle.tables import CAREFUL
+from . import decoder
 from .case import NOISE_COLUMN, Case
 
 # A normal variable passes 7.5 standard errors once in 1.6e13 draws, and a run makes under 1e6 such tests.
 STANDARD_ERRORS = 7.5
 # Tests that pool a column's rows number under 1e3 a run; 6.5 is passed once in 1.2e10.
 POOLED_STANDARD_ERRORS = 6.5
-# −log of the smallest difference between two float64 CDFs near 1 is 37.
-_MOST_NATS = 40
 
 
 @dataclass(eq=False)
@@ -70,7 +68,7 @@ class Judgement:
 def judge(trial: Trial, conventions: Conventions) -> Judgement:
     golden, dtype = trial.golden(conventions), trial.dtype
     if trial.case.op.name == "vlb_term" and ROUNDOFF[dtype] <= CONFORMANT:
-        golden = _without_needless_excuses(trial, conventions, golden)
+        golden = decoder.refined(trial.case, conventions, golden, trial.got)
     with np.errstate(all="ignore"):
         base = ROUNDOFF[dtype] * golden.data_scale + TINY[dtype]
         if trial.standard_error is not None:
@@ -93,19 +91,6 @@ def judge(trial: Trial, conventions: Conventions) -> Judgement:
         judged = (ratio > 1) | ~(excused | shows_nothing)
         inaccurate = ~excused & (error > base + ACCURATE * golden.table_scale + slack)
     return Judgement(trial, conventions, golden.want, allowed, ratio, judged, inaccurate)
-
-
-def _without_needless_excuses(trial: Trial, conventions: Conventions, golden: Golden) -> Golden:
-    """Cancellation leaves a bin's mass at zero, or at a few roundoffs. It excuses no other answer (TOL-4)."""
-    nats = trial.got * (np.log(2) if conventions["units"] == "bits" else 1)
-    other = np.isfinite(nats) & ((nats > _MOST_NATS) | (nats < np.minimum(golden.want / 2, 5)))
-    rows = np.flatnonzero((other & (golden.table_scale >= LOST / 16))[:, 0])
-    if not len(rows):
-        return golden
-    careful = replace(trial.case.rows(rows), answers={}).golden(conventions | {CAREFUL: True})["value"]
-    scale = golden.table_scale.copy()
-    scale[rows] = np.minimum(scale[rows], careful.table_scale)
-    return replace(golden, table_scale=scale)
 
 
 def _overflows(trial: Trial, golden: Golden) -> Array:

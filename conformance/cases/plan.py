@@ -10,10 +10,14 @@ from ..dtypes import Array
 from ..ops import OPS, Op
 from ..oracle.schedules import STANDARD, named
 from ..oracle.tables import Schedule
-from .case import Case
+from .case import Case, spread
 from .inputs import DECODER_ROWS, make_case, random_for
 
 ETAS = (0.0, 0.5, 1.0)
+# Off the grid of ETAS, and below what code may take for "nearly deterministic".
+SMALL_ETA = 0.1875
+# Ends the names of the cases with that η, or with one of the further step counts.
+FURTHER = "-further"
 PREDICTIONS = ("epsilon", "x0", "v")
 _MOST_ROWS = 4096
 
@@ -181,6 +185,21 @@ def own_schedule_ends(op: Op, schedule: Schedule) -> Iterator[Case]:
         yield from _cases(op, schedule, "ends", starts, ends, "")
 
 
+def small_eta(schedule: Schedule, prediction: str, strided: bool) -> Case:
+    t = spread(np.arange(1, len(schedule) + 1), 12)
+    t = t[defined(OPS["ddim_step"], schedule, t, prediction)]
+    s = t // 2 if strided else t - 1
+    return make_case(
+        "ddim_step",
+        schedule,
+        _named("some-steps", {"eta": SMALL_ETA}) + FURTHER,
+        t,
+        s,
+        prediction,
+        eta=SMALL_ETA,
+    )
+
+
 def layouts(
     op: Op, schedule: Schedule, prediction: str, rank: int | None, eta: float | None
 ) -> Iterator[Case]:
@@ -205,7 +224,9 @@ def layouts(
             )
 
 
-def listed(op: Op, schedule: Schedule, prediction: str, lists: list[Array], eta: float | None) -> Case:
+def listed(
+    op: Op, schedule: Schedule, prediction: str, lists: list[Array], eta: float | None, tag: str = ""
+) -> Case:
     """The steps of a subject's own timestep lists, each to land on the next."""
     t = np.concatenate(lists)
     s = np.concatenate([np.append(levels[1:], 0) for levels in lists])
@@ -214,4 +235,4 @@ def listed(op: Op, schedule: Schedule, prediction: str, lists: list[Array], eta:
         t, s = s, t
     rows = defined(op, schedule, t, prediction)
     name = "own-lists" if eta is None else f"own-lists-eta-{eta:g}"
-    return make_case(op.name, schedule, name, t[rows], s[rows], prediction, eta=eta, steps=steps[rows])
+    return make_case(op.name, schedule, name + tag, t[rows], s[rows], prediction, eta=eta, steps=steps[rows])

@@ -21,14 +21,16 @@ class Setting(NamedTuple):
     schedule: Schedule
     steps: int
     eta: float | None
+    tag: str = ""  # ends the name of the run
 
 
 def takes_noise(exam: Exam) -> bool:
     return set(exam.part.methods["sample"]) >= NOISE_ARGUMENTS
 
 
-def _run(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[Recording, Reply]:
-    schedule, count, eta = setting
+def run_once(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[Recording, Reply]:
+    """On the current instance. It records no symptom."""
+    schedule, count, eta, tag = setting
     # Short stochastic runs get the most elements, since they are the ones that can show a small error in σ.
     volume = exam.driver.volume // (
         1 if count <= 12 and eta in (None, 1) and "sample" in exam.noise_signs else 8
@@ -36,7 +38,7 @@ def _run(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[Reco
     width = max(min(volume // count, 2**17) // 24, 24)
     shape = (ROWS, *exam.shape(SHAPE if replaced else (2, width, 6)))
     words = [f"{count}-steps", "" if eta is None else f"eta-{eta:g}", "" if replaced else "own-noise"]
-    name = f"sample/{schedule.name}/{'-'.join(filter(None, words))}"
+    name = f"sample/{schedule.name}/{'-'.join(filter(None, words))}{tag}"
     prediction, copies = exam.conventions("sample")["prediction"], 1 if replaced else 4 * width
     recording = Recording(
         name, schedule, count, eta, prediction, exam.part.first_step, shape, copies, dtype=dtype
@@ -64,7 +66,7 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
     """The sign with which the steps take replaced noise, or None if their draws cannot be replaced."""
     if not exam.driver.intercepts:
         return None
-    first, reply = _run(exam, setting, dtype, True)
+    first, reply = run_once(exam, setting, dtype, True)
     if reply.fatal:
         exam.broke("sample", first.name, dtype, reply, f"with N = {first.count}")
     if reply.outcome != "ok" or not first.labels or first.start_scale() is None:
@@ -72,7 +74,7 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
     whole_draws, rest = np.divmod(reply.draws, START.size)
     if rest.any() or whole_draws.sum() > len(first.labels) + 1:
         return None
-    if not np.array_equal(first.states, _run(exam, setting, dtype, True)[0].states, equal_nan=True):
+    if not np.array_equal(first.states, run_once(exam, setting, dtype, True)[0].states, equal_nan=True):
         return None
     added = first.states[1][0, NOISE_COLUMN]
     if whole_draws.sum() == 1 and added:  # its steps have noise from somewhere else
@@ -82,11 +84,11 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
 
 def attempt(exam: Exam, setting: Setting, dtype: str, sign: float | None) -> Recording | None:
     """A run that went through, or None, with the reason on record."""
-    schedule, count, _ = setting
+    schedule, count = setting[:2]
     if "sample" in exam.abandoned or not exam.select(schedule, dtype):
         exam.skip("sample", dtype, "abandoned after a crash, or the subject could not be built")
         return None
-    recording, reply = _run(exam, setting, dtype, sign is not None)
+    recording, reply = run_once(exam, setting, dtype, sign is not None)
     recording.sign = sign or 1.0
     reproduce = partial(reproduction.of_list, exam, schedule, count, "sample", setting.eta)
     if recording.complaint:

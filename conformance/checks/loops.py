@@ -7,9 +7,11 @@ import numpy as np
 
 from ..cases.case import NOISE_COLUMN
 from ..cases.judge import STANDARD_ERRORS
+from ..cases.plan import FURTHER, SMALL_ETA
 from ..dtypes import ROUNDOFF, Array
 from ..exams.exam import Exam, Symptom
 from ..exams.recording import Recording
+from ..oracle.tables import Schedule
 from . import noise, timesteps
 from .labels import mislabelled
 from .loop_runs import NOISE_ARGUMENTS, Setting, attempt, replacement_sign, takes_noise
@@ -26,6 +28,8 @@ def _settings(exam: Exam) -> Iterator[Setting]:
             yield from (Setting(schedule, len(schedule), eta) for eta in etas)
         elif schedule is exam.own_schedule:
             yield from (Setting(schedule, n, eta) for n in counts for eta in etas if n < 100 or eta != 0)
+            further = zip(timesteps.further(exam), (SMALL_ETA, 0.0, 0.0), strict=False)
+            yield from (Setting(schedule, n, eta if etas[0] else None, FURTHER) for n, eta in further)
         elif schedule.name == "uneven" or (schedule.name == "linear" and schedule in exam.swept_schedules()):
             # The η take turns, except at two step counts.
             for turn, count in enumerate(counts):
@@ -45,7 +49,9 @@ def check_loop(exam: Exam) -> None:
     recordings = []
     if sign is None or set(exam.part.optional["sample"]) >= NOISE_ARGUMENTS:
         # One run keeps its real draws: the first that goes through, from a short and stochastic one on.
-        for setting in sorted(settings, key=lambda each: (each.eta not in (None, 1), abs(each.steps - 8))):
+        for setting in sorted(
+            settings, key=lambda each: (each.tag, each.eta not in (None, 1), abs(each.steps - 8))
+        ):
             if recording := attempt(exam, setting, dtypes[0], None):
                 recordings.append(recording)
                 sign = sign or replacement_sign(exam, setting, dtypes[0])
@@ -72,19 +78,24 @@ def _conclude(exam: Exam, recordings: list[Recording]) -> None:
     trials = [each.trial(levels, each in valid) for each, levels in lists.items()]
     if trials := [trial for trial in trials if len(trial.case)]:
         conclude(exam, trials)
-    for schedule in dict.fromkeys(each.schedule for each in flawed):
-        found = {each.count: lists[each] for each in flawed if each.schedule is schedule}
-        timesteps.record_flaws(exam, "sample", schedule, found)
+    groups: dict[tuple[Schedule, str], dict[int, Array]] = {}
+    for each in flawed:
+        groups.setdefault((each.schedule, FURTHER * each.name.endswith(FURTHER)), {})[each.count] = lists[
+            each
+        ]
+    for (schedule, tag), found in groups.items():
+        timesteps.record_flaws(exam, "sample", schedule, found, tag)
     main = exam.schedule("linear")
-    timesteps.name_spacing(
-        exam, "sample", len(main), [valid[each] for each in valid if each.schedule is main]
-    )
+    on_main = [valid[each] for each in valid if each.schedule is main]
+    timesteps.name_spacing(exam, "sample", len(main), list(on_main))
     consequences = [each for each in exam.symptoms_of("sample") if each.kind == "value"]
     if consequences and (root := mislabelled(exam, recordings)):
         for symptom in consequences:
             symptom.root = root
         exam.record(root)
         return
+    if not exam.symptoms_of("sample", "timesteps"):
+        timesteps.check_agreement(exam, main, on_main)
     for recording, levels in valid.items():
         if flaw := _start_flaw(recording, levels[0]) or _step_flaw(exam, recording, levels):
             exam.record(Symptom("sample", recording.name, recording.dtype, "wrong-noise", flaw))
@@ -121,6 +132,12 @@ def _step_flaw(exam: Exam, recording: Recording, levels: Array) -> str | None:
         return f"the noise of the steps of sample {flaw}"
     # Noise that repeats x_T vanishes into the first step's weight of x_t, as an excess of just σ.
     x, excess = judgement.trial.case.inputs["x_t"][0, means], (judgement.trial.got - judgement.want)[0, means]
-    if wanted[0] > 0 and not clear[0] and np.allclose(abs(excess), wanted[0] * abs(x), rtol=0.5):
+    explained = any(each.diagnosis for each in exam.symptoms_of("sample"))
+    if (
+        wanted[0] > 0
+        and not clear[0]
+        and not explained
+        and np.allclose(abs(excess), wanted[0] * abs(x), rtol=0.5)
+    ):
         return "the noise of the steps of sample repeats the noise that it starts from"
     return None

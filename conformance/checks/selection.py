@@ -62,6 +62,16 @@ def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) 
             ]
             if lists:
                 yield plan.listed(op, schedule, prediction, chosen or lists, eta)
+    own = exam.schedule("uneven")
+    if lists := [x for n in timesteps.further(exam)[:2] if (x := timesteps.levels(exam, own, n)) is not None]:
+        eta = None if not etas else plan.SMALL_ETA if any(etas) else 0.0
+        yield plan.listed(op, own, prediction, lists, eta, plan.FURTHER)
+
+
+def _small_eta(exam: Exam, op: Op) -> Iterator[Case]:
+    if exam.names(op.name, "eta") and not exam.names(op.name, "steps"):
+        prediction = exam.conventions(op.name)["prediction"]
+        yield plan.small_eta(exam.schedule("uneven"), prediction, exam.names(op.name, "s"))
 
 
 def to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
@@ -69,7 +79,7 @@ def to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
     if not exam.compile or exam.part.framework == "numpy" or not cases:
         return []
     schedule = next((case.schedule for case in cases if case.schedule.name == "linear"), cases[0].schedule)
-    cases = [case for case in cases if case.schedule is schedule]
+    cases = [case for case in cases if case.schedule is schedule and not case.id.endswith(plan.FURTHER)]
     if any(calls.draws_noise(exam, case) for case in cases):
         exam.note(f"{cases[0].op.name} was not compiled: a compiler would fix the noise that it draws")
         return []
@@ -84,7 +94,7 @@ def to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
 def cases_for(exam: Exam, op: Op) -> list[Case]:
     """The golden cases and the sweeps, a schedule at a time."""
     by_schedule: dict[str, list[Case]] = {}
-    for case in filter(len, _main_cases(exam, op)):
+    for case in filter(len, [*_main_cases(exam, op), *_small_eta(exam, op)]):
         by_schedule.setdefault(case.schedule.name, []).append(case)
     return [case for group in by_schedule.values() for case in group]
 

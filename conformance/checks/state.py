@@ -1,5 +1,6 @@
 """Checks that no call, in any dtype, changes the results of later calls."""
 
+import contextlib
 from functools import partial
 
 import numpy as np
@@ -10,9 +11,18 @@ from ..dtypes import Array
 from ..exams import calls
 from ..exams.exam import Exam, Symptom, digest
 from ..ops import TABLES
+from ..oracle.tables import Schedule
 from ..reports.report import Site
 from ..reproductions import reproduction
+from ..subjects.messages import Calls
+from .loop_runs import Setting, run_once
 from .verdicts import worst_case
+
+Earlier = tuple[Case | str, str]  # a case, or the name of a method that takes a step count; and the dtype
+
+
+class _NoInstance(Exception):
+    """The constructor failed, so nothing can be said about state."""
 
 
 def _probes(exam: Exam) -> list[tuple[Case, Judgement]]:
@@ -27,15 +37,43 @@ def _probes(exam: Exam) -> list[tuple[Case, Judgement]]:
     return probes
 
 
-def _after(exam: Exam, earlier: list[tuple[Case, str]], cases: list[Case]) -> list[Trial | None]:
+def _disturbances(exam: Exam, cases: list[Case]) -> list[Earlier]:
+    # An instance that is built for one dtype is not called in another.
+    dtypes = exam.dtypes[:1] if "array_dtype" in exam.part.constructor else exam.dtypes
+    whole = [(name, dtypes[0]) for name in ("timesteps", "sample") if name in exam.part.methods]
+    return [*whole, *((case, dtype) for dtype in dtypes for case in cases)]
+
+
+def _disturb(exam: Exam, schedule: Schedule, call: Case | str, dtype: str) -> None:
+    if isinstance(call, Case):
+        calls.run(exam, call, dtype)
+    elif call not in exam.abandoned:
+        count = (
+            max(len(schedule) // 2 if len(schedule) < 20 else 10, 1)
+            if exam.names(call, "steps")
+            else len(schedule)
+        )
+        if call == "sample":
+            reply = run_once(
+                exam, Setting(schedule, count, 1.0 if exam.names(call, "eta") else None), dtype, True
+            )[1]
+        else:
+            (reply,) = exam.driver.call(
+                Calls(call, dtype, [{"steps": count} if exam.names(call, "steps") else {}])
+            )
+        if reply.fatal:
+            exam.broke(call, "state", dtype, reply, f"with N = {count}")
+
+
+def _after(exam: Exam, earlier: list[Earlier], cases: list[Case]) -> list[Trial | None]:
     """The answers to `cases` on a new instance, after the earlier calls."""
     dtype = exam.dtypes[0]
     reply = exam.driver.create(exam.creation(cases[0].schedule, dtype, fresh=True))
     if reply.outcome != "ok":
         exam.broke("constructor", "again", "", reply, "when it is called again")
-        return [None] * len(cases)
-    for case, other in earlier:
-        calls.run(exam, case, other)
+        raise _NoInstance
+    for call, other in earlier:
+        _disturb(exam, cases[0].schedule, call, other)
     return [calls.run(exam, case, dtype)[1] for case in cases]
 
 
@@ -49,13 +87,14 @@ def _moved(first: Judgement, later: Trial | None) -> Array | None:
 
 
 def check_state(exam: Exam) -> None:
-    probes = _probes(exam)
-    if not probes:
-        return
+    if probes := _probes(exam):
+        with contextlib.suppress(_NoInstance):
+            _compare(exam, probes)
+
+
+def _compare(exam: Exam, probes: list[tuple[Case, Judgement]]) -> None:
     cases = [case for case, _ in probes]
-    # An instance that is built for one dtype is not called in another.
-    dtypes = exam.dtypes[:1] if "array_dtype" in exam.part.constructor else exam.dtypes
-    disturbances = [(case, dtype) for dtype in dtypes for case in cases]
+    disturbances = _disturbances(exam, cases)
     firsts = [_after(exam, [], [case])[0] for case in cases]
     for (case, model), first, later in zip(probes, firsts, _after(exam, disturbances, cases), strict=True):
         if first is None:
@@ -66,8 +105,23 @@ def check_state(exam: Exam) -> None:
             _record(exam, case, judgement, disturbances)
 
 
-def _record(exam: Exam, case: Case, first: Judgement, disturbances: list[tuple[Case, str]]) -> None:
+def _draws_beside_its_noise(exam: Exam, case: Case, first: Judgement) -> bool:
+    """Unlike state that a class shares, that moves only the rows that add noise, and those every time."""
+    if not exam.names(case.op.name, "noise") or not case.op.is_step or not first.trial.case.s.any():
+        return False
+    moved = _moved(first, _after(exam, [], [case])[0])
+    return moved is not None and bool((moved.any(1) == (first.trial.case.s > 0)).all())
+
+
+def _record(exam: Exam, case: Case, first: Judgement, disturbances: list[Earlier]) -> None:
     """Name one call that is enough to do it, the coarsest first, or else all of them."""
+    name = case.op.name
+    if _draws_beside_its_noise(exam, case, first):
+        message = f"{name} is given its noise, yet answers differently each time, even on a new object"
+        root = exam.record(Symptom(name, "repeated", exam.dtypes[0], "wrong-noise", message))
+        for other in exam.symptoms_of(name):
+            other.root = root if other.worst else other.root
+        return
     for earlier in [*([each] for each in reversed(disturbances)), disturbances]:
         (later,) = _after(exam, earlier, [case])
         moved = _moved(first, later)
@@ -75,8 +129,9 @@ def _record(exam: Exam, case: Case, first: Judgement, disturbances: list[tuple[C
             break
     else:
         return
-    name = case.op.name
-    culprit = f"one {earlier[0][1]} call of {earlier[0][0].op.name}" if len(earlier) == 1 else "other calls"
+    call, dtype = earlier[0]
+    one = f"one {dtype} call of {call.op.name}" if isinstance(call, Case) else f"one call of {call}"
+    culprit = one if len(earlier) == 1 else "other calls"
     symptom = Symptom("state", case.id, "", "mutates-state", f"after {culprit}, {name} no longer answers")
     if later is not None and moved is not None:
         judgement = judge(later, first.conventions)
@@ -89,7 +144,11 @@ def _record(exam: Exam, case: Case, first: Judgement, disturbances: list[tuple[C
         )
         symptom.bad_values, symptom.worst = int(moved.sum()), worst_case(exam, judgement, row, column)
         symptom.site = Site(key="", digest=digest(culprit))
-        symptom.reproduce = partial(reproduction.of_value, exam, judgement, row, column, None, earlier)
+        replayed = [(call, dtype) for call, dtype in earlier if isinstance(call, Case)]
+        if replayed:
+            symptom.reproduce = partial(reproduction.of_value, exam, judgement, row, column, None, replayed)
+        elif case.op.is_step:
+            symptom.message += ". A step that is meant to follow the last list should name `steps`"
         symptom.merit = (case.op.is_step,)
     exam.record(symptom)
     # In the other checks each method and dtype has its own instance, so only the method itself can spoil it.

@@ -27,6 +27,9 @@ def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | N
     by_row = z.swapaxes(0, 1).reshape(rows, -1)
     if correlation := _largest_correlation(by_row, tolerance):
         return f"is shared between the rows of a batch (correlation {correlation:.2f})"
+    for step in z if steps > 1 else []:  # it may be shared in only a few
+        if correlation := _largest_correlation(step, tolerance):
+            return f"is shared between the rows of a batch in some steps (correlation {correlation:.2f})"
     for start in range(0, steps, _MOST_STEPS - 1):
         if correlation := _largest_correlation(
             z[start : start + _MOST_STEPS].reshape(-1, rows * size), tolerance
@@ -35,7 +38,8 @@ def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | N
     if not centred and abs(z.mean()) > _LIMIT / math.sqrt(z.size) + tolerance:
         return f"has a mean of {z.mean() / z.std():.3g} standard deviations"
     z = z - z.mean()
-    lags = np.fft.irfft((abs(np.fft.rfft(z)) ** 2).mean((0, 1)), size)[1 : size // 2] / size
+    lags = np.fft.irfft((abs(np.fft.rfft(z)) ** 2).mean((0, 1)), size)[1 : size // 2 + 1] / size
+    lags[-1] /= math.sqrt(2)  # half a row apart, each pair counts twice
     if abs(lags).max() > _LIMIT / math.sqrt(z.size) + tolerance:
         lag = int(abs(lags).argmax())
         return f"is shared between elements {lag + 1} apart (correlation {lags[lag]:.2f})"
@@ -48,6 +52,10 @@ def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | N
             and abs(share - normal) > _LIMIT * math.sqrt(spread / z.size) + 4 * tolerance * spread
         ):
             return f"is not normal: {share:.2%} of it lies below {point:g} σ, against {normal:.2%}"
+    largest = float(abs(z).max())
+    # None of n draws lies in a tail of mass p with a chance of exp(−np).
+    if z.size * (math.erfc(1.03 * largest / math.sqrt(2)) - 4 * tolerance) > _LIMIT**2 / 2 + 3:
+        return f"is not normal: none of {z.size:,} draws lies beyond {largest:.2f} σ"
     return None
 
 

@@ -27,6 +27,19 @@ def selection(exam: Exam, schedule: Schedule) -> list[int]:
     return list(dict.fromkeys(count for count in (*whole, 30, 50, 61, 7, 5, 2, 1) if count <= total))
 
 
+def further(exam: Exam) -> list[int]:
+    """More step counts for a fixed schedule, where no short one is tried at every kind of N.
+
+    At the last two, T / N is nearer to the integer above it.
+    """
+    if exam.own_schedule is None or exam.part.step_counts is not None or not exam.swept_schedules():
+        return []
+    total, usual = len(exam.own_schedule), selection(exam, exam.own_schedule)
+    return [
+        n for n in dict.fromkeys((20, 3 * total // 20, 3 * total // 5)) if 1 < n < total and n not in usual
+    ]
+
+
 def levels(exam: Exam, schedule: Schedule, count: int) -> Array | None:
     """The subject's list of `count` steps, if it gives a valid one."""
     if (schedule.name, count) not in exam.lists:
@@ -92,7 +105,7 @@ def shown(exam: Exam, found: Array) -> str:
     return f"[{', '.join(steps if len(steps) <= 7 else [*steps[:3], '…', *steps[-3:]])}]"
 
 
-def record_flaws(exam: Exam, op: str, schedule: Schedule, flawed: dict[int, Array]) -> Symptom:
+def record_flaws(exam: Exam, op: str, schedule: Schedule, flawed: dict[int, Array], tag: str = "") -> Symptom:
     total = len(schedule)
     count = min(flawed, key=lambda count: (count < 10, count))
     found = flawed[count]
@@ -108,7 +121,7 @@ def record_flaws(exam: Exam, op: str, schedule: Schedule, flawed: dict[int, Arra
     site = Site(
         key="", rows=counts, clear_rows=counts, digest=digest([flawed[n].tolist() for n in sorted(flawed)])
     )
-    case = f"{schedule.name}/{'all' if len(flawed) > 1 else count}"
+    case = f"{schedule.name}/{'all' if len(flawed) > 1 else count}{tag}"
     reproduce = partial(reproduction.of_list, exam, schedule, count, op)
     symptom = Symptom(op, case, "", "bad-timesteps", message, bad_values=len(flawed), site=site)
     symptom.reproduce, symptom.merit = reproduce, (len(flawed), total)
@@ -149,6 +162,28 @@ def name_spacing(exam: Exam, op: str, total: int, lists: list[Array | None]) -> 
         return
     site = Site(key="", digest=digest([each.tolist() for each in valid]))
     exam.record(Symptom(op, f"spacing-of-{total}", "", "bad-timesteps", message, site=site))
+
+
+def check_agreement(exam: Exam, schedule: Schedule, lists: list[Array]) -> None:
+    """A loop follows the subject's own list, but for ties that one spacing may settle either way (CONV-1)."""
+    if any(f"{op}.{key}" in exam.part.conventions for op in ("sample", "timesteps") for key in _KEYS):
+        return
+    for visited in sorted(lists, key=lambda each: len(each) < 10):
+        own = exam.lists.get((schedule.name, len(visited)))
+        if own is None or np.array_equal(own, visited):
+            continue
+        if not any(each.fits(own, len(schedule)) and each.fits(visited, len(schedule)) for each in SPACINGS):
+            message = (
+                f"for N = {len(own)}, sample visits {shown(exam, visited)}, "
+                f"but timesteps gives {shown(exam, own)}. If that is meant, declare 'sample.spacing'"
+            )
+            site = Site(key="", digest=digest(own.tolist(), visited.tolist()))
+            exam.record(
+                Symptom(
+                    "sample", f"{schedule.name}/against-timesteps", "", "bad-timesteps", message, site=site
+                )
+            )
+            return
 
 
 def check_timesteps(exam: Exam) -> None:

@@ -78,9 +78,20 @@ def _trials(exam: Exam, case: Case, dtype: str) -> Iterator[Trial]:
         yield trial
 
 
+def _refuses_zero_snr(exam: Exam, case: Case, dtype: str, reply: Reply) -> bool:
+    """A refusal is about the schedule, so it comes again. A RuntimeError is about something else."""
+    if (
+        reply.outcome != "refused"
+        or not case.schedule.ends_in_noise
+        or reply.message.startswith("RuntimeError")
+    ):
+        return False
+    return any(again.outcome == "refused" for _, again in calls.run(exam, case, dtype)[0].problems)
+
+
 def _problem(exam: Exam, case: Case, dtype: str, rows: Array, reply: Reply, recorded: Symptom | None) -> None:
     name = case.op.name
-    if reply.outcome == "unsupported" or (reply.outcome == "refused" and case.schedule.ends_in_noise):
+    if reply.outcome == "unsupported" or _refuses_zero_snr(exam, case, dtype, reply):
         exam.skip(name, dtype, reply.message)
         return
     symptom = recorded or exam.broke(name, case.id, dtype, reply, calls.place(exam, case, rows))

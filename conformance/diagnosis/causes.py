@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..cases.judge import Judgement
-from ..dtypes import DTYPES, Array
+from ..dtypes import CONFORMANT, DTYPES, ROUNDOFF, Array
 from ..exams.exam import Exam
 from . import behaviour, naming, search
 from .naming import Cause, plain
@@ -50,6 +50,16 @@ def _single_steps_mostly_fail(judgements: list[Judgement]) -> bool:
     return bool(2 * failed.sum() > len(failed))
 
 
+def _only_half_precision_fails(judgements: list[Judgement]) -> bool:
+    """And not with large β, which magnifies any fault but the rounding of a table."""
+    half = [j for j in judgements if ROUNDOFF[j.trial.dtype] > CONFORMANT]
+    rows = [(j.trial.case.schedule.beta[j.trial.case.t] > 0.1, (j.ratio > 1).any(1)) for j in half]
+    if not half or len(half) == len(judgements) or not all(j.passes for j in judgements if j not in half):
+        return False
+    large, failed = np.hstack(rows)
+    return bool(failed.mean() < 0.9 and 10 * failed[large].sum() <= large.sum())
+
+
 def causes_of(exam: Exam, judgements: list[Judgement]) -> Iterator[tuple[Judgement, Array, Cause]]:
     failing = sorted((each for each in judgements if not each.passes), key=_telling)
     if not failing:
@@ -60,19 +70,25 @@ def causes_of(exam: Exam, judgements: list[Judgement]) -> Iterator[tuple[Judgeme
         return
     finite, lost = _groups(failing)
     broad = _single_steps_mostly_fail(judgements)
+    slight = not any(search.is_clear(judgement, rows) for judgement, rows in finite)
+    halves = _only_half_precision_fails(judgements)
     known: list[Cause] = []
     left: list[Group] = []
     fruitless = 0
     for judgement, rows in finite:
         named = next((each for each in known if each.explains(judgement, rows)), None)
-        if named is None and search.is_clear(judgement, rows):
-            named = naming.at_a_glance(exam, judgement, rows)
+        if named is None:
+            named = None if halves else naming.at_a_glance(exam, judgement, rows)
             first = not known and not fruitless
             # Where most steps are wrong anyway, a few rows are no ground for a second cause.
             ample = first or not broad or len(set(judgement.trial.case.t[rows])) > 3
             if named is None and ample and fruitless < _FRUITLESS_SEARCHES:
-                named = naming.searched(exam, judgement, rows, not broad, first)
-                fruitless += named is None
+                if search.is_clear(judgement, rows):
+                    named = naming.searched(exam, judgement, rows, not broad, first)
+                    fruitless += named is None
+                elif slight:
+                    named = naming.slight_guard(exam, judgement, rows)
+                    fruitless += named is None
             known += [named] if named else []
         if named is None:
             left.append((judgement, rows))
@@ -80,6 +96,8 @@ def causes_of(exam: Exam, judgements: list[Judgement]) -> Iterator[tuple[Judgeme
             yield judgement, rows, named
     if known and 2 * sum(len(rows) for _, rows in left) <= sum(len(rows) for _, rows in finite):
         rest = replace(plain(exam, known[0].diagnosis), root=known[0].root, folded=True)
+    elif halves:
+        rest = plain(exam, "low-precision-table", "only in 16 bits, and only where 1 − ᾱ or β is small")
     else:
         rest = plain(exam, _fallback(left))
     yield from ((judgement, rows, rest) for judgement, rows in left)
@@ -87,6 +105,8 @@ def causes_of(exam: Exam, judgements: list[Judgement]) -> Iterator[tuple[Judgeme
     at_the_end = bool(finite) and all((j.trial.case.s[rows] == 0).all() for j, rows in finite + lost)
     for judgement, rows in lost:
         named = next((each for each in known if broad or at_the_end or each.explains(judgement, rows)), None)
+        if named is None and left and rest.diagnosis and (broad or halves):
+            named = rest
         yield judgement, rows, replace(named, folded=True) if named else plain(exam, "not-finite")
 
 

@@ -25,6 +25,12 @@ def shifts() -> Iterator[Mutation]:
                 return np.asarray(k.schedule.alpha_bar[end(level + shift, len(k.schedule))])
 
             yield table(f"a table is read one step {word}", lookup, if_everywhere=hint)
+
+        def beside(p: Place, shift: int = shift) -> Array:
+            beta = p.k.schedule.beta[np.clip(p.k.t + shift, 1, len(p.k.schedule))]
+            return np.where(p.k.t - p.k.s == 1, beta if p.site == "beta" else 1 - beta, p.value)
+
+        yield Mutation(f"β or α is read one step {word}", ("alpha", "beta"), beside)
     yield Mutation(
         "ᾱ of the step itself stands for that of the one it lands on",
         ("ab_s",),

@@ -21,7 +21,11 @@ class Fault:
     in_any_term: bool = False  # in an ELBO term it is named itself, not as "wrong-kl"
 
 
-_GUARDS = tuple(digit * 10.0**power for digit in (1, 5, 2, 3) for power in range(-8, 0))
+# Large ones in every size would fit almost any small error.
+_GUARDS = (
+    *(10.0**power for power in range(-8, 0)),
+    *(n * 10.0**power for n in (5, 2, 3) for power in range(-8, -3)),
+)
 _GUARDED = (("quotient",), ("root", "std"), ("quotient", "root", "std"), ("variance", "variance_used"))
 _VARIANCES = ("variance", "variance_used")
 _NAMES = {"epsilon": "ε", "x0": "x_0", "v": "v"}
@@ -252,6 +256,12 @@ FAULTS = {
                     "a guard of {size:g} is added to ᾱ",
                     ("ab_t", "ab_s"),
                     lambda p: p.value + p.size,
+                    sizes=_GUARDS,
+                ),
+                Mutation(
+                    "ᾱ is kept above {size:g}",
+                    ("ab_t", "ab_s"),
+                    lambda p: np.maximum(p.value, p.size),
                     sizes=_GUARDS,
                 ),
                 Mutation(

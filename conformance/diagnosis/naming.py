@@ -17,7 +17,7 @@ from .faults import FAULTS, WITHOUT_ID
 from .fitting import evidence
 from .mutations import Mutation, table
 
-_WORTH_STATING = ("prediction", "variance", "clip", "units", "weighting")
+_WORTH_STATING = ("prediction", "variance", "clip", "elbo_clip", "units", "weighting")
 _PARTS_OF_W = (
     ("remainder", "dropped-telescope", "the remainder log q(x_1 | x_0) − log q(x_T | x_0) is lost"),
     ("log_prior", "wrong-prior", "log p(x_T) is left out"),
@@ -54,7 +54,7 @@ def at_a_glance(exam: Exam, judgement: Judgement, rows: Array) -> Cause | None:
 
     def no_noise(judgement: Judgement, rows: Array) -> bool:
         # A variance in the place of a small σ is next to nothing too, so every row must show it.
-        return all(weights.lacks_noise(judgement, row) for row in spread(rows, 8))
+        return weights.lacks_noise(judgement, spread(rows, 8))
 
     if judgement.trial.case.op.is_step and no_noise(judgement, rows):
         return replace(plain(exam, "missing-noise", "no noise is added"), explains=no_noise)
@@ -64,7 +64,8 @@ def at_a_glance(exam: Exam, judgement: Judgement, rows: Array) -> Cause | None:
 
         def lacks(judgement: Judgement, rows: Array, part: str = part) -> bool:
             missing = judgement.trial.case.golden(judgement.conventions)[part].want
-            restored = abs(judgement.trial.got + missing - judgement.want) <= 2 * judgement.allowed
+            error = judgement.trial.got - judgement.want
+            restored = abs(error + missing) <= np.minimum(2 * judgement.allowed, abs(error) / 2)
             return bool(restored[judgement.ratio > 1].all())
 
         if lacks(judgement, rows):
@@ -83,10 +84,10 @@ def searched(exam: Exam, judgement: Judgement, rows: Array, strides_only: bool, 
     earlier, root = _earlier_table(exam, op.name)
     for change in [{}, *(_other_variances(exam, judgement) if first else [])]:
         found = evidence(judgement, rows, change)
-        if strides_only and landing.lands_elsewhere(found):
-            return _landing(exam, change)
         if earlier and root and (match := search.match(None, earlier, found, FORMS[:2])):
             return replace(_matched(exam, match, change), diagnosis=root.diagnosis, root=root)
+        if strides_only and landing.lands_elsewhere(found):
+            return _landing(exam, change)
         # Larger inputs may fail only because the first fault has misled the detection of clipping.
         trusted = first or not op.is_step or found.case.columns < judgement.trial.case.columns
         match = search.best_match(_catalogue(exam, op), found) if trusted else None
@@ -100,6 +101,13 @@ def searched(exam: Exam, judgement: Judgement, rows: Array, strides_only: bool, 
         if landing.lands_elsewhere(found):
             return _landing(exam, change)
     return None
+
+
+def slight_guard(exam: Exam, judgement: Judgement, rows: Array) -> Cause | None:
+    """Of the faults that fail nowhere by much, a small guard is the one kind that is common."""
+    guards = [("guard-epsilon", each) for each in FAULTS["guard-epsilon"].mutations]
+    match = None if judgement.trial.case.op.fallback else search.best_match(guards, evidence(judgement, rows))
+    return _matched(exam, match, {}) if match and match.exact else None
 
 
 def _catalogue(exam: Exam, op: Op) -> list[tuple[str | None, Mutation]]:
@@ -157,9 +165,9 @@ def _landing(exam: Exam, change: Conventions) -> Cause:
 
 def _earlier_table(exam: Exam, op: str) -> tuple[Mutation | None, Symptom | None]:
     """The wrong ᾱ that an earlier check saw, as a mutation: a method that uses it only repeats that fault."""
-    for source in ("alpha_bars", "q_sample"):
+    for source in ("betas", "alpha_bars", "q_sample"):
         roots = [symptom for symptom in exam.symptoms_of(source) if symptom.worst]
-        if source == op or op in TABLES or not roots:
+        if source == op or op == "betas" or not roots:
             continue
         seen: dict[str, Array] = {}
         for judgement in exam.judgements[source]:
@@ -167,7 +175,12 @@ def _earlier_table(exam: Exam, op: str) -> tuple[Mutation | None, Symptom | None
             if trial.dtype == exam.judgements[source][0].trial.dtype and trial.standard_error is None:
                 got = trial.got[rows, 0]
                 entries = seen.setdefault(case.schedule.name, case.schedule.alpha_bar.copy())
-                entries[case.t[rows]] = got if source in TABLES else (got / case.inputs["x0"][rows, 0]) ** 2
+                if source == "betas":
+                    entries[1:] = np.cumprod(1 - trial.got[:, 0])
+                else:
+                    entries[case.t[rows]] = (
+                        got if source in TABLES else (got / case.inputs["x0"][rows, 0]) ** 2
+                    )
 
         def lookup(k: Tables, level: Array, seen: dict[str, Array] = seen) -> Array:
             return np.asarray(seen.get(k.schedule.name, k.schedule.alpha_bar)[level])

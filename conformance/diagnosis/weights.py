@@ -38,7 +38,8 @@ def fitted(judgement: Judgement, row: int) -> Weights:
 
 
 def _comparison(got: float, want: float) -> str:
-    text = f"is {got:.6g}, but should be {want:.6g}"
+    digits = next((n for n in range(6, 17) if f"{got:.{n}g}" != f"{want:.{n}g}"), 17)
+    text = f"is {got:.{digits}g}, but should be {want:.{digits}g}"
     if not (want and np.isfinite(got) and 0 < got / want < 10):
         return text
     return f"{text} ({100 * abs(got / want - 1):.3g}% too {'large' if got / want > 1 else 'small'})"
@@ -64,10 +65,19 @@ def what_is_off(judgement: Judgement, row: int, cause_known: bool) -> str:
     return f"the result is not a weighted sum of the inputs: {plain}"
 
 
-def lacks_noise(judgement: Judgement, row: int) -> bool:
-    """Whether the mean is right, and next to no noise is added."""
-    off = fitted(judgement, row).off
-    return set(off) == {"noise"} and abs(off["noise"][0]) < abs(off["noise"][1]) / 200
+def lacks_noise(judgement: Judgement, rows: Array) -> bool:
+    """Whether in each of these rows the mean is right, and next to no noise is added."""
+    case = judgement.trial.case.rows(rows)
+    if "noise" not in case.inputs:
+        return False
+    case.inputs["noise"] = 0 * case.inputs["noise"]
+    mean = case.plain(judgement.conventions)
+    noise, miss = abs(judgement.want[rows] - mean), abs(judgement.trial.got[rows] - mean)
+    shows = noise > judgement.allowed[rows]
+    means_fit = (miss <= np.maximum(judgement.allowed[rows], noise / 200)).all()
+    return bool(
+        means_fit and shows.any(1).all() and (miss < noise / 200)[shows[:, NOISE_COLUMN], NOISE_COLUMN].all()
+    )
 
 
 def has_extra_noise(judgement: Judgement, rows: Array) -> bool:

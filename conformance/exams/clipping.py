@@ -1,4 +1,4 @@
-"""Reads a clipping range, or a dynamic threshold, off a step's answers."""
+"""Reads a clipping range, a dynamic threshold or min-SNR's γ off a method's answers."""
 
 from collections.abc import Iterator
 
@@ -16,33 +16,71 @@ def suggested_clips(
     exam: Exam, probes: list[Trial], conventions: Conventions, free: tuple[str, ...]
 ) -> Iterator[Conventions]:
     """Other ranges than ±1, and dynamic thresholds, as the answers suggest them."""
-    if probes[0].case.op.name == "vlb_term":
-        clip = exam.detected.get("clip", exam.declared("vlb_term").get("clip"))
-        dynamic = {key: value for key, value in exam.detected.items() if key.startswith("dynamic")}
-        yield from [{"elbo_clip": clip} | dynamic] if "elbo_clip" in free else []
+    if probes[0].case.op.name == "loss_weight":
+        yield from (
+            _gammas(probes, conventions)
+            if "snr_gamma" in free and ("weighting" in free or conventions["weighting"] == "min_snr")
+            else []
+        )
         return
+    if probes[0].case.op.name == "vlb_term":
+        yield from _elbo_clips(exam) if "elbo_clip" in free else []
+        return
+    if "final_clip" in free:
+        last = [probe.rows(np.flatnonzero(probe.case.s == 0)) for probe in probes if not probe.case.s.all()]
+        unclipped = conventions | {"final_clip": None}
+        seen = [
+            np.array([x.case.plain(unclipped), x.got, judge(x, unclipped).allowed]).reshape(3, -1)
+            for x in last
+        ]
+        yield from ({"final_clip": bounds} for bounds in (_ranges(*np.hstack(seen)) if seen else []))
     if "clip" not in free and (conventions["clip"] != "dynamic" or "dynamic_max" not in free):
         return
+    if probes[0].case.op.name == "sample":  # its result may be clipped again
+        probes = [
+            probe.rows(np.flatnonzero(probe.case.s)) for probe in probes if probe.case.s.any()
+        ] or probes
     for base in combinations({key: CHOICES[key] for key in ("sampler", "clipped_epsilon") if key in free}):
         raw, used, doubt = np.hstack([_x0_in_use(probe, conventions | base) for probe in probes])
-        bounds = [_shortest(used, doubt, side * (raw - used) > 4 * doubt) for side in (-1, 1)]
-        low, high = bounds if "clip" in free else (None, None)
-        # A few rows may reach only one end, and a range is most often symmetric.
-        yield from (base | {"clip": abs(bound)} for bound in (high, low) if bound)
-        if low is not None and high is not None and -high != low < high:
-            yield base | {"clip": [low, high]}
-        scale = raw / used
-        largest = _shortest(
-            scale, abs(scale * doubt / used), (abs(used) < 0.9) & (scale > 0.999 * _top(scale, used, doubt))
-        )
+        yield from (base | {"clip": bounds} for bounds in _ranges(raw, used, doubt) if "clip" in free)
         for quantile in _QUANTILES if "dynamic_quantile" in free else [conventions["dynamic_quantile"]]:
-            for most in dict.fromkeys([None, largest if largest and largest > 1 else None]):
+            for most in dict.fromkeys([None, *_caps(raw / used, used, doubt)]):
                 yield base | {"clip": "dynamic", "dynamic_quantile": quantile, "dynamic_max": most}
 
 
-def _top(scale: Array, used: Array, doubt: Array) -> float:
-    sure = (abs(used) < 0.9) & (abs(used) > 2000 * doubt)
-    return float(scale[sure].max()) if sure.any() else np.inf
+def _elbo_clips(exam: Exam) -> Iterator[Conventions]:
+    """A term is one number a row, which shows no range. So the steps' is tried, and then the usual ones."""
+    clip = exam.detected.get("clip", exam.declared("vlb_term").get("clip"))
+    yield {"elbo_clip": clip} | {key: x for key, x in exam.detected.items() if key.startswith("dynamic")}
+    yield from ({"elbo_clip": each} for each in (0.5, 2.0, 3.0, 4.0, 5.0, [0.0, 1.0], "dynamic"))
+
+
+def _ranges(raw: Array, used: Array, doubt: Array) -> Iterator[float | list[float]]:
+    low, high = (_shortest(used, doubt, side * (raw - used) > 4 * doubt) for side in (-1, 1))
+    # A few rows may reach only one end, and a range is most often symmetric.
+    yield from (abs(bound) for bound in (high, low) if bound)
+    if low is not None and high is not None and -high != low < high:
+        yield [low, high]
+
+
+def _caps(scale: Array, used: Array, doubt: Array) -> Iterator[float]:
+    """The largest dynamic threshold in use, among ever less certain values."""
+    for certainty in (2000, 200, 20):
+        if (sure := (abs(used) < 0.9) & (abs(used) > certainty * doubt)).any():
+            near = (abs(used) < 0.9) & (scale > (1 - 2 / certainty) * scale[sure].max())
+            if (cap := _shortest(scale, abs(scale * doubt / used), near)) and cap > 1:
+                yield cap
+
+
+def _gammas(probes: list[Trial], conventions: Conventions) -> Iterator[Conventions]:
+    """The γ at which min(SNR, γ) stops rising. It must clearly act, or any weight ∝ SNR would pass."""
+    open_ended = conventions | {"weighting": "min_snr", "snr_gamma": np.inf}
+    for probe in probes:
+        snr = probe.case.plain(open_ended | {"prediction": "x0"})
+        gamma = (probe.got / probe.case.plain(open_ended) * snr).ravel()
+        acts = (gamma > 0) & (gamma < snr.ravel() / 2)
+        if acts.any():
+            yield {"weighting": "min_snr", "snr_gamma": float(f"{np.median(gamma[acts]):.3g}")}
 
 
 def _x0_in_use(trial: Trial, conventions: Conventions) -> Array:

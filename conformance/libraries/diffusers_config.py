@@ -43,7 +43,19 @@ def from_path(path: Path, steps: int | None) -> list[type]:
         raise CannotRun("diffusers is not installed. Install it with: pip install diffusers torch")
     import diffusers
 
-    return from_scheduler(getattr(diffusers, config["_class_name"]).from_config(config), steps)
+    kind = getattr(diffusers, config["_class_name"])
+    for key, parameter in inspect.signature(kind.__init__).parameters.items():
+        default, value = parameter.default, config.get(key, parameter.default)
+        wanted = (
+            (int | float | None)
+            if isinstance(default, bool)
+            else str
+            if isinstance(default, str)
+            else int | float
+        )
+        if isinstance(default, int | float | str) and not isinstance(value, wanted):
+            raise CannotRun(f"{key} is {value!r} in {path}, where a value such as {default!r} belongs")
+    return from_scheduler(kind.from_config(config), steps)
 
 
 def from_scheduler(scheduler: Any, steps: int | None) -> list[type]:

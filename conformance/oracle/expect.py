@@ -9,13 +9,11 @@ from flint import arb
 
 from ..dtypes import Array
 from .arithmetic import Number, floats, precise
-from .tables import FORMS, ExactTables, Form, RoughTables, Tables
+from .tables import FORMS, TABLE_MARGIN, ExactTables, Form, RoughTables, Tables
 
 Evaluate = Callable[[type[Tables], Form], dict[str, Number]]
 
-# Running bounds are first-order and follow only a few forms. These factors cover the rest.
-_DATA_MARGIN = 1.5
-_TABLE_MARGIN = 2.0
+_DATA_MARGIN = 1.5  # as TABLE_MARGIN, for operations on data
 # The most that a ball holds without allocating. The radii say when it is too few.
 _QUICK_BITS = 128
 # Taking α from a ratio errs at least as much as reading it from a table.
@@ -73,4 +71,4 @@ def _golden(want: Array, forms: list[Number]) -> Golden:
         data = np.fmax(data, np.where(defined, 0.0 if form.data is None else form.data, np.nan))
         table = np.fmax(table, np.where(defined, form.table_error, np.nan))
     data, table = (np.where(np.isnan(scale), np.inf, scale) for scale in (data, table))
-    return Golden(want, _DATA_MARGIN * data, _TABLE_MARGIN * table)
+    return Golden(want, _DATA_MARGIN * data, TABLE_MARGIN * table)

@@ -17,6 +17,10 @@ from .rough import Rough, through
 
 # Set among the conventions, it gives the budget of a decoder that does not cancel.
 CAREFUL = "careful"
+# Set to 1 or -1 there, `RoughTables` gives the most or the least mass that rounding could leave in a bin.
+EXTREME = "extreme"
+TABLE_MARGIN = 2.0  # running bounds are first-order and follow only a few forms; this covers the rest
+_CDF_ROUNDINGS = 4.0
 
 
 @dataclass(eq=False)
@@ -193,11 +197,21 @@ class RoughTables(Tables):
 
     def difference(self, terms: Callable[..., tuple[Number, Number]], *arguments: Number) -> Number:
         plain = Tables(self.schedule, self.t, self.s, self.conventions)
+        if side := self.conventions.get(EXTREME):
+            ranges = [(floats(x), TABLE_MARGIN * CONFORMANT * x.table_error) for x in arguments]
+            distances, stds = (
+                [x - reach, x + reach, np.clip(0, x - reach, x + reach)] for x, reach in ranges
+            )
+            masses = [plain.difference(terms, x, np.maximum(std, 1e-30)) for x in distances for std in stds]
+            extreme = side * (np.max(side * np.array(masses), 0) + TABLE_MARGIN * CONFORMANT * _CDF_ROUNDINGS)
+            return Rough(np.clip(extreme, 0, 1), is_data=True)
         result = through(lambda *values: plain.difference(terms, *values), *arguments)
         # Each term rounds on its own: as a small tail at best, and as a CDF near 1 in the textbook.
         larger = terms(plain, *map(floats, arguments))[0]
         result = replace(result, data=result.data + 4 * larger * (1 - np.log(larger)))
-        return result.widened(TINY["float32"] / CONFORMANT if self.conventions.get(CAREFUL) else 4.0)
+        return result.widened(
+            TINY["float32"] / CONFORMANT if self.conventions.get(CAREFUL) else _CDF_ROUNDINGS
+        )
 
     def _alpha_bar(self, level: Array, other: Array) -> Number:
         value, drift = self.schedule.alpha_bar[level], self.schedule.drift

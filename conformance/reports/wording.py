@@ -6,8 +6,10 @@ from typing import Any
 
 from .report import Finding, Report, SubjectReport, Value
 
-# What a terminal would obey, what XML forbids, what UTF-8 cannot hold, and what reorders a line.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# What a terminal would obey, what XML forbids, what UTF-8 cannot hold, what reorders a line, and a BOM.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:

@@ -69,6 +69,8 @@ class CommandChannel:
         try:
             if len(line) > MAX_LINE_BYTES:
                 raise ValueError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+            if not line.endswith(b"\n"):
+                raise ValueError("a reply must end with a newline")
             return self._reply(msgspec.json.decode(line, type=Answer))
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             shown = line[:300].decode(errors="replace").rstrip() + ("…" if len(line) > 300 else "")

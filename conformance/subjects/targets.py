@@ -83,7 +83,7 @@ def _from_text(target: str, steps: int | None, device: str) -> Resolved:
         return Resolved(_library(adapter).subjects(), (target,))
     for entry in metadata.entry_points(group=ENTRY_POINTS, name=target):
         return Resolved(list(entry.load()()), (entry.dist.name,) if entry.dist else ())
-    if target.endswith(".json") or Path(target).is_dir():
+    if target.lower().endswith(".json") or Path(target).is_dir():
         return Resolved(_library("diffusers_config").from_path(Path(target), steps), ("diffusers",))
     place, colon, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if place.endswith(".py"):

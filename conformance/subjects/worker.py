@@ -1,5 +1,7 @@
 """The child process in which a Python subject runs. Messages are pickles on its standard streams."""
 
+import contextlib
+import ctypes
 import faulthandler
 import os
 import pickle
@@ -9,11 +11,18 @@ import threading
 import time
 from typing import Any
 
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+
 
 def _die_with(parent: int) -> None:
     """The parent kills this process when it can; this covers a parent that was itself killed outright."""
     while os.getppid() == parent:
         time.sleep(0.25)
+    for each in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            each.kill()
     os.killpg(0, signal.SIGKILL)
 
 
@@ -22,6 +31,8 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if sys.platform == "linux":  # a daemon that the subject starts stays among this process's children
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_die_with, args=(int(sys.argv.pop()),), daemon=True).start()
 
