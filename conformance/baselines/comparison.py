@@ -33,7 +33,8 @@ def apply(report: Report, baseline: Baseline, path: str) -> None:
 
 
 def _compare(subject: SubjectReport, entry: KnownSubject, edition: int) -> Differences:
-    if edition == EDITION or not _regrouped(subject, entry, edition):
+    by_chance = any(site.estimated for finding in subject.findings for site in finding.sites)
+    if not ((edition < EDITION or by_chance) and _regrouped(subject, entry, edition)):
         yield from _by_finding(subject, entry, edition)
     if lost := _lost_coverage(subject, entry):
         yield "lost coverage", some(lost, 3, "; ")
@@ -54,14 +55,13 @@ def _by_finding(subject: SubjectReport, entry: KnownSubject, edition: int) -> Di
 
 
 def _regrouped(subject: SubjectReport, entry: KnownSubject, edition: int) -> bool:
-    """A later edition may name the same failures differently. If that is all, they are known."""
+    """A later edition, or other random draws, may group the same failures differently. They stay known."""
     before, now = ([site for each in x.findings for site in each.sites] for x in (entry, subject))
     sources = [
         [fault for fault in entry.findings if _by_key(fault.sites).keys() & _by_key(finding.sites).keys()]
         for finding in subject.findings
     ]
-    gone = any(not any(fault in each for each in sources) for fault in entry.findings)
-    if gone or not all(sources) or any(_departures("", before, now, edition)):
+    if not all(sources) or any(_departures("", before, now, edition)):
         return False
     for finding, faults in zip(subject.findings, sources, strict=True):
         finding.known, finding.reason = True, max(faults, key=lambda fault: fault.id == finding.id).reason

@@ -15,7 +15,5 @@ def comparable(sites: list[Site], edition: int) -> list[Site]:
     """These sites, as far as a baseline of that edition can speak of them."""
     changed = [mark for since, marks in _CHANGED.items() if since > edition for mark in marks]
     kept = [site for site in sites if not any(mark in site.key for mark in changed)]
-    # In edition 1 an estimate had no signature. An exact answer's has four entries, and an estimate's five.
-    return [
-        replace(site, signature=[]) if edition == 1 and len(site.signature) > 4 else site for site in kept
-    ]
+    # In edition 1 an estimate had no signature.
+    return [replace(site, signature=[]) if edition == 1 and site.estimated else site for site in kept]

@@ -15,6 +15,8 @@ from .case import NOISE_COLUMN, Case
 STANDARD_ERRORS = 7.5
 # Tests that pool a column's rows number under 1e3 a run; 6.5 is passed once in 1.2e10.
 POOLED_STANDARD_ERRORS = 6.5
+# The ratio of a value that fails only together with the rest of its column.
+BIASED = 1.01
 
 
 @dataclass(eq=False)
@@ -86,7 +88,7 @@ def judge(trial: Trial, conventions: Conventions) -> Judgement:
         ratio = np.where(excused, 0.0, error / allowed)
         if trial.standard_error is not None:
             biased = _biased_columns(np.where(excused, np.nan, trial.got - golden.want), rounding, trial)
-            ratio = np.where(biased & (ratio.max() <= 1) & ~excused, 1.01, ratio)
+            ratio = np.where(biased & (ratio.max() <= 1) & ~excused, BIASED, ratio)
         shows_nothing = (rounding > abs(golden.want) / 2) & (rounding > 2.0**-20 + TINY[dtype])
         judged = (ratio > 1) | ~(excused | shows_nothing)
         inaccurate = ~excused & (error > base + ACCURATE * golden.table_scale + slack)
@@ -112,8 +114,8 @@ def _overflows(trial: Trial, golden: Golden) -> Array:
 
 
 def _biased_columns(deviation: Array, rounding: Array, trial: Trial) -> Array:
-    """Columns whose rows all lean one way, by less than any one row can show."""
+    """The values of columns whose rows all lean one way, by less than any one row can show."""
     assert trial.standard_error is not None
     usable = np.isfinite(deviation) & (trial.standard_error > rounding)
     lean, excuse = (np.where(usable, x / trial.standard_error, 0).sum(0) for x in (deviation, rounding))
-    return np.asarray(abs(lean) > POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse)
+    return np.asarray(usable & (abs(lean) > POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse))

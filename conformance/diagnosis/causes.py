@@ -73,6 +73,7 @@ def causes_of(exam: Exam, judgements: list[Judgement]) -> Iterator[tuple[Judgeme
     slight = not any(search.is_clear(judgement, rows) for judgement, rows in finite)
     halves = _only_half_precision_fails(judgements)
     known: list[Cause] = []
+    placed: list[tuple[Judgement, Array, Cause]] = []
     left: list[Group] = []
     fruitless = 0
     for judgement, rows in finite:
@@ -86,15 +87,19 @@ def causes_of(exam: Exam, judgements: list[Judgement]) -> Iterator[tuple[Judgeme
                 if search.is_clear(judgement, rows):
                     named = naming.searched(exam, judgement, rows, not broad, first)
                     fruitless += named is None
-                elif slight:
+                elif slight and judgement.trial.standard_error is None:
                     named = naming.slight_guard(exam, judgement, rows)
                     fruitless += named is None
             known += [named] if named else []
         if named is None:
             left.append((judgement, rows))
         else:
-            yield judgement, rows, named
-    if known and 2 * sum(len(rows) for _, rows in left) <= sum(len(rows) for _, rows in finite):
+            placed.append((judgement, rows, named))
+    mostly_named = 2 * sum(len(rows) for _, rows in left) <= sum(len(rows) for _, rows in finite)
+    if not mostly_named and all(judgement.trial.standard_error is not None for judgement, _, _ in placed):
+        known, placed, left = [], [], finite  # some guess or other fits a few rough estimates
+    yield from placed
+    if known and mostly_named:
         rest = replace(plain(exam, known[0].diagnosis), root=known[0].root, folded=True)
     elif halves:
         rest = plain(exam, "low-precision-table", "only in 16 bits, and only where 1 − ᾱ or β is small")

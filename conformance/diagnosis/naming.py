@@ -106,7 +106,7 @@ def searched(exam: Exam, judgement: Judgement, rows: Array, strides_only: bool, 
 def slight_guard(exam: Exam, judgement: Judgement, rows: Array) -> Cause | None:
     """Of the faults that fail nowhere by much, a small guard is the one kind that is common."""
     guards = [("guard-epsilon", each) for each in FAULTS["guard-epsilon"].mutations]
-    match = None if judgement.trial.case.op.fallback else search.best_match(guards, evidence(judgement, rows))
+    match = None if judgement.trial.case.op.per_row else search.best_match(guards, evidence(judgement, rows))
     return _matched(exam, match, {}) if match and match.exact else None
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..cases.case import key as key_of
 from ..cases.case import spread
-from ..cases.judge import Judgement, Trial, judge
+from ..cases.judge import BIASED, Judgement, Trial, judge
 from ..conventions import CHOICES, LEARNED, Conventions, combinations
 from ..dtypes import Array
 from .clipping import suggested_clips
@@ -50,7 +50,8 @@ def starting_point(exam: Exam, op: str, fixed: Conventions) -> Conventions:
 
 
 def _excess(ratio: Array) -> float:
-    return float(np.log1p(np.minimum(ratio[ratio > 1], 1e6)).sum())
+    failing = np.minimum(ratio[ratio > 1], 1e6)
+    return float(np.where(failing == BIASED, BIASED - 1, np.log1p(failing)).sum())
 
 
 def _misfit(probes: list[Trial], conventions: Conventions) -> tuple[float, int]:
@@ -80,6 +81,7 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
         probes += [trial for trial in finest if "/decoder" in trial.case.id][:2]
     conventions = _descend(exam, probes, conventions, free)
     judgements = [judge(trial, conventions) for trial in trials]
+    tried = [judgements]
     for _ in range(2):  # the first probes may not have shown every choice
         failing = [j for j in judgements if not j.passes and j.trial.dtype == trials[0].dtype]
         if not failing or not free:
@@ -90,12 +92,16 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
         if better == conventions:
             break
         conventions, judgements = better, [judge(trial, better) for trial in trials]
-    return judgements
+        tried.append(judgements)
+    # Probes of failing rows alone can favour a choice that is worse on the whole.
+    return min(tried[::-1], key=lambda each: sum(_excess(j.ratio) for j in each)) if tried[1:] else judgements
 
 
 def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[str, ...]) -> Conventions:
     op = probes[0].case.op
     best, misfit = start, _misfit(probes, start) if free else (0.0, 0)
+    # Between estimates, a small gain is chance, and would give each run other findings.
+    share = 1.0 if probes[0].standard_error is None else 0.6
     for _ in range(2):
         before = best
         for group in [*_groups(exam, op.name, free), None]:
@@ -113,7 +119,7 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
                 free_hand = group is None or (
                     candidate["sampler"] != best["sampler"] and exam.names(op.name, "eta")
                 )
-                if score < misfit and (not free_hand or score[0] < misfit[0] / 4):
+                if score < misfit and score[0] <= misfit[0] * (0.25 if free_hand else share):
                     best, misfit = candidate, score
         if best == before:
             break

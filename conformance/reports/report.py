@@ -46,6 +46,11 @@ class Site(Struct, kw_only=True):
         # An error can be too many budgets for a float, and JSON has no word for that.
         self.signature = [x if math.isfinite(x) else sys.float_info.max for x in self.signature]
 
+    @property
+    def estimated(self) -> bool:
+        """It rests on statistics. Then the level of the noise follows the four projections."""
+        return len(self.signature) > 4
+
 
 class Finding(Struct, kw_only=True):
     """One cause, with everything that follows from it."""
