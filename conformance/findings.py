@@ -1,9 +1,11 @@
 """Folds symptoms into findings, one for each cause."""
 
+from msgspec.structs import replace
+
 from .dtypes import DTYPES
 from .exams.exam import Exam, Symptom
 from .ops import OPS, requirement_of
-from .reports.report import Finding
+from .reports.report import Finding, Site
 from .reproductions import reproduction
 
 # These spoil every value of the method that they are in.
@@ -58,6 +60,13 @@ def _best(members: list[tuple[Exam, Symptom]]) -> tuple[Exam, Symptom]:
     return max(members, key=lambda pair: (pair[1].merit[:5], -pair[0].index, pair[1].merit))
 
 
+def _site(symptom: Symptom, example: Symptom) -> Site:
+    """Estimates from flawed noise have no error bars, so the next run need not repeat them."""
+    site = symptom.site
+    unsteady = site.estimated and example.diagnosis == "wrong-noise"
+    return replace(site, clear_rows=[], signature=[0.0] * len(site.signature)) if unsteady else site
+
+
 def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
     roots = [(exam, symptom) for exam, symptom in members if _root(exam, symptom) is symptom]
     shown = [pair for pair in roots if pair[1].merit[:1] != (False,)] or roots
@@ -84,7 +93,7 @@ def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
             for key in others
         ],
         reproduction=example.reproduce() or reproduction.by_checking(exam, name),
-        sites=[symptom.site for _, symptom in members],
+        sites=[_site(symptom, example) for _, symptom in members],
     )
 
 

@@ -26,15 +26,23 @@ def _noise_level(trial: Trial) -> list[float]:
     return [logs.mean() / max(10 / np.sqrt(2 * trial.case.copies * len(logs)), 0.01)]
 
 
+def _squashed(errors: Array, trial: Trial) -> Array:
+    """A fault may amplify rounding, so a large error counts in shares of its own size, not in budgets."""
+    if trial.standard_error is None:
+        share = max(2.0**-10, 16 * ROUNDOFF[trial.dtype])
+        return np.asarray(np.arcsinh(share * errors) / share)
+    # In another run an estimate has other inputs and another budget. A row keeps its size and its shape.
+    size = abs(errors).max(1, keepdims=True)
+    shape = errors / np.maximum(_ESTIMATES_SHARE * size, 1)
+    return np.asarray(np.arcsinh(_ESTIMATES_SHARE * size) / _ESTIMATES_SHARE + shape)
+
+
 def site_of(judgement: Judgement, rows: Array) -> Site:
     """The signature projects the errors on fixed random directions; rounding moves each by under 1."""
     trial, ratio = judgement.trial, judgement.ratio
     finite = np.isfinite(trial.got)
-    # A fault may amplify rounding, so a large error counts in shares of its own size, not in budgets.
-    # So does an error in an estimate, whose budget is an estimate too.
-    share = max(2.0**-10, 16 * ROUNDOFF[trial.dtype]) if trial.standard_error is None else _ESTIMATES_SHARE
     scaled = np.where(finite & (ratio > 0), (trial.got - judgement.want) / judgement.allowed, 0)
-    squashed = (np.arcsinh(share * np.nan_to_num(scaled)) / share).ravel()
+    squashed = _squashed(np.nan_to_num(scaled), trial).ravel()
     signs = np.random.RandomState(0).choice([-1.0, 1.0], (4, squashed.size))
     signature = signs @ squashed / (2 * np.sqrt(squashed.size))
     return Site(

@@ -71,7 +71,7 @@ def _probe(trial: Trial, rows: Array | None = None) -> Trial:
 def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgement]:
     """Judge one method's trials under the conventions that fit best, given those that are fixed."""
     op = trials[0].case.op
-    conventions = starting_point(exam, op.name, fixed)
+    start = starting_point(exam, op.name, fixed)
     free = tuple(key for key in op.conventions if key not in fixed and key not in NEVER_DETECTED)
     finest = [trial for trial in trials if trial.dtype == trials[0].dtype]
     probes = [_probe(trial) for trial in finest[:1]]
@@ -79,8 +79,12 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
     if op.name == "vlb_term":
         # Two, since with a large β_1 clipping keeps the mean too near the data for a floor to show.
         probes += [trial for trial in finest if "/decoder" in trial.case.id][:2]
-    conventions = _descend(exam, probes, conventions, free)
+    conventions = _descend(exam, probes, start, free)
     judgements = [judge(trial, conventions) for trial in trials]
+    if free and finest[0].standard_error is not None and not all(j.passes for j in judgements):
+        # Which rows of an estimate fail is partly chance, so all rows decide, and each run agrees.
+        better = _descend(exam, finest, start, free)
+        return judgements if better == conventions else [judge(trial, better) for trial in trials]
     tried = [judgements]
     for _ in range(2):  # the first probes may not have shown every choice
         failing = [j for j in judgements if not j.passes and j.trial.dtype == trials[0].dtype]
@@ -100,8 +104,8 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
 def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[str, ...]) -> Conventions:
     op = probes[0].case.op
     best, misfit = start, _misfit(probes, start) if free else (0.0, 0)
-    # Between estimates, a small gain is chance, and would give each run other findings.
-    share = 1.0 if probes[0].standard_error is None else 0.6
+    # Between estimates, a slight gain is chance.
+    share = 1.0 if probes[0].standard_error is None else 0.98
     for _ in range(2):
         before = best
         for group in [*_groups(exam, op.name, free), None]:
