@@ -110,15 +110,16 @@ def test_no_process_of_the_subject_outlives_the_run(tmp_path, detached, then):
     assert gone(int((tmp_path / "pid").read_text()))
 
 
-def test_nor_does_a_daemon_whose_parent_has_gone(tmp_path):
-    body = "os.system('setsid sleep 600 & echo $! > pid'); os._exit(0)"
+@pytest.mark.parametrize(("start", "then"), [("setsid", "os._exit(0)"), ("env -i setsid", "return None")])
+def test_nor_does_a_daemon_whose_parent_has_gone(tmp_path, start, then):
+    body = f"os.path.exists('pid') or os.system('{start} sleep 600 & echo $! > pid'); {then}"
     assert finish(tmp_path, SOURCE.format(body=body))[0] == 1
     assert gone(int((tmp_path / "pid").read_text()))
 
 
 def test_the_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
     parent = start(
-        tmp_path, SOURCE.format(body=f"{HELPER.format(False)}; open('ready', 'w'); time.sleep(600)")
+        tmp_path, SOURCE.format(body=f"{HELPER.format(True)}; open('ready', 'w'); time.sleep(600)")
     )
     while not (tmp_path / "ready").exists():
         assert parent.poll() is None
@@ -131,7 +132,12 @@ def test_the_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("code", "words"), [("raise SystemExit(0)", "SystemExit"), ("while True: pass", "no answer")]
+    ("code", "words"),
+    [
+        ("raise SystemExit(0)", "SystemExit"),
+        ("import os; os._exit(0)", "os._exit(0)"),
+        ("while True: pass", "no answer"),
+    ],
 )
 def test_a_class_in_this_process_cannot_end_or_stall_it(code, words):
     subject = edited(
@@ -176,3 +182,19 @@ def test_a_crash_that_only_a_late_check_meets_is_a_finding(tmp_path):
     )
     status, report = finish(tmp_path, source)
     assert (status, [finding["id"] for finding in report["findings"]]) == (1, ["q_sample-crash"])
+
+
+@pytest.mark.parametrize(
+    ("error", "times", "verdict"),
+    [(ValueError, 99, "conforms"), (ValueError, 1, "fails"), (RuntimeError, 99, "fails")],
+)
+def test_only_a_steady_refusal_of_zero_snr_is_no_fault(error, times, verdict):
+    left = iter(range(times))
+
+    class Picky(edited(Textbook, only="q_sample")):
+        def q_sample(self, x0, t, noise):
+            if self.ab[-1] == 0 and next(left, None) is not None:
+                raise error("not this")
+            return super().q_sample(x0, t, noise)
+
+    assert alphabar.check(Picky).subjects[0].verdict == verdict

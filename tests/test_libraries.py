@@ -112,11 +112,15 @@ def test_a_diffusers_model_folder_at_the_users_step_count(tmp_path):
     [
         (STABLE_DIFFUSION | {"_class_name": "PNDMScheduler"}, "PNDMScheduler is outside the spec"),
         (STABLE_DIFFUSION | {"num_train_timesteps": 10**9}, "1 to 1,000,000"),
+        (STABLE_DIFFUSION | {"beta_end": None}, "beta_end is None"),
+        (STABLE_DIFFUSION | {"clip_sample": "false"}, "clip_sample is 'false'"),
         ({"beta_start": 0.1}, "no _class_name"),
         ([1, 2], "is not a scheduler's configuration"),
     ],
 )
 def test_a_configuration_that_cannot_be_checked(tmp_path, content, words):
+    if " is " in words and words.split()[0] in content:  # the types of the settings are diffusers' own
+        pytest.importorskip("diffusers")
     (tmp_path / "scheduler_config.json").write_text(json.dumps(content))
     assert words in alphabar.check(tmp_path).subjects[0].error
 

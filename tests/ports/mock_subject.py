@@ -50,6 +50,8 @@ def main(kind, action, file, count="0"):
         now = action if request["request"] == kind and seen > int(count) else "behave"
         if now == "exit":
             return
+        if now == "unfinished":
+            print(json.dumps({"result": result}), end="", flush=True)
         if now in ("replace", "precede"):
             write(Path(file).read_bytes())
         if now in ("behave", "precede"):

@@ -70,6 +70,11 @@ def test_exit_status_0_in_mid_run_is_a_finding(tmp_path, after):
     assert_finding(check(mock(tmp_path, "call", "exit", after=after)), "exited with status 0")
 
 
+def test_a_reply_without_its_newline_is_one_finding_that_shows_it(tmp_path):
+    (finding,) = check(mock(tmp_path, "call", "unfinished"), timeout=2).findings
+    assert 'must end with a newline. The line was: {"result"' in finding.message
+
+
 def test_silence_is_a_finding(tmp_path):
     assert_finding(check(mock(tmp_path, "call", "silence"), timeout=2), "no answer in 2 s")
 

@@ -133,6 +133,23 @@ def test_a_reason_survives_a_change_and_a_new_name(report):
     assert baseline.record(report, known).subjects[1].findings[0].reason == "upstream bug 12"
 
 
+def test_the_reasons_of_a_subject_that_was_not_checked_are_not_written_over(report):
+    known = baseline.record(report)
+    known.subjects[1].findings[0].reason = "upstream bug 12"
+    del report.subjects[1]
+    with pytest.raises(CannotRun, match=f"holds reasons for {known.subjects[1].name}"):
+        baseline.record(report, known)
+
+
+@pytest.mark.parametrize(("checked", "fits"), [("Mine", True), ("other.py", False), ("other.py:Mine", False)])
+def test_a_lone_file_fits_a_lone_class(report, checked, fits):
+    del report.subjects[0]
+    report.subjects[0].name = "subject.py"
+    known = baseline.record(report)
+    report.subjects[0].name = checked
+    assert kinds(report, known) == (set() if fits else {"does not fit"})
+
+
 def test_the_file_has_one_order_and_short_diffs(report):
     text = json_text.render(baseline.record(report))
     report.subjects[1].findings[0].sites.reverse()

@@ -275,6 +275,35 @@ RIGHT = {
         fixed(cosine(0.9999), "cosine"),
         {"schedule": {"name": "cosine", "shift": 0.008, "max_beta": 0.9999}},
     ),
+    "clip-dynamic-on-a-fixed-schedule": (
+        fixed(
+            np.linspace(1e-4, 0.02, 1000),
+            "linear",
+            edited(Textbook, THRESHOLD[0], THRESHOLD[1].replace("0.995", "0.99"), clip=(1, 3)),
+            STEPS,
+        ),
+        {"clip": "dynamic", "dynamic_quantile": 0.99, "dynamic_max": 3.0},
+    ),
+    "loop-two-ranges": (
+        edited(Loop, "-1, 1)", "-2, 2)", "return x", "return x.clip(-1, 1)"),
+        {"clip": 2.0, "final_clip": 1.0},
+    ),
+    "loop-final-unit-interval": (
+        edited(Ancestral, "return x", "return x.clip(0, 1)"),
+        {"final_clip": [0.0, 1.0]},
+    ),
+    "elbo-clipped-wide": (edited(Bound, clip=(-2, 2), only="vlb_term"), {"elbo_clip": 2.0}),
+    "elbo-other-gamma": (edited(Bound, "snr, 5", "snr, 0.5", only="loss_weight"), {"snr_gamma": 0.5}),
+    "elbo-float32-at-4000-steps": (
+        fixed(cosine(0.999, 4000), "cosine", Bound, "vlb_term"),
+        {"elbo_clip": None},
+    ),
+    "elbo-float32-at-a-tiny-beta": (
+        fixed(
+            np.linspace(1e-6, 0.01, 1000), {"name": "linear", "start": 1e-6, "end": 0.01}, Bound, "vlb_term"
+        ),
+        {"elbo_clip": None},
+    ),
     "schedule-sigmoid-in-beta": (fixed(1e-4 + 0.0199 * _sigmoid(np.linspace(-6, 6, 1000)), "sigmoid"), {}),
     "schedule-sigmoid-in-alpha-bar": (
         fixed(np.minimum(1 - _SIGNAL[1:] / _SIGNAL[:-1], 0.999), "sigmoid"),

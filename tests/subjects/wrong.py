@@ -42,6 +42,7 @@ def term(name, base, *edits, **members):
     return edited(base, *edits, only=name, **members)
 
 
+TRAILING = "round((i + 1) * total / steps) - 1"
 HIDDEN = ("self.rng.standard_normal", "box_muller")
 
 WRONG = {
@@ -71,6 +72,15 @@ WRONG = {
         ddim(Epsilon, "np.where(s < 0, 1.0, self.abar[s])", "self.abar[s]"),
         on_linear(ddpm(Textbook, "np.sqrt(a_s) * step_beta", "np.sqrt(a_t) * step_beta", clip=(-1, 1))),
         edited(Ancestral, "self.hat[i]", "self.hat[max(i - 1, 0)]"),
+        on_linear(
+            ddpm(
+                Epsilon,
+                "(1 - self.b) ** -0.5",
+                "(1 - np.append(self.b[0], self.b[:-1])) ** -0.5",
+                "self.b / (1 - self.abar)",
+                "np.append(self.b[0], self.b[:-1]) / (1 - self.abar)",
+            )
+        ),
     ],
     "variance-for-std": [
         q(Textbook, "np.sqrt(1 - ab) * noise", "(1 - ab) * noise"),
@@ -129,6 +139,9 @@ WRONG = {
         ddpm(Epsilon, "col(t, x_t) > 0", "col(t, x_t) > 1"),
         own_noise("0"),
         ddim(Textbook, "+ sigma * noise", "+ col(s != 0, x_t) * sigma * noise"),
+        ddim(Textbook, "+ sigma * noise", "+ (eta > 0.25) * sigma * noise"),
+        edited(Ancestral, "if i > 0", "if i > 1"),
+        on_linear(edited(Loop, "eta * math.sqrt(", "0 * math.sqrt(")),
     ],
     "wrong-noise": [
         ddpm(Epsilon, "std * noise,", "std * noise[:1],"),
@@ -140,12 +153,21 @@ WRONG = {
         edited(Loop, "self.rng.standard_normal", "np.random.default_rng(7).standard_normal"),
         edited(Ancestral, "np.random.normal(size=shape)", "np.random.RandomState(3).normal(size=shape)"),
         edited(Ancestral, "np.random.randn(*shape)", "np.random.rand(*shape)"),
+        edited(Ancestral, "normal(size=shape)", "normal(size=shape[i < 4 :])"),
+        edited(Loop, "x = self.draw(shape)", "x = self.draw(shape).clip(-3, 3)"),
+        own_noise("np.sqrt(var) * np.random.randn(len(x_t), 1, *x_t.shape[2:])"),
+        ddpm(Textbook, "np.sqrt(var) * noise", "np.sqrt(var) * np.random.randn(*x_t.shape)"),
     ],
     "wrong-landing": [
         ddim(Textbook, "self.padded[s + 1]", "self.padded[t]"),
         edited(Loop, "a, b = float", "s = t - total // steps; a, b = float"),
         edited(Loop, "a, b = float", "s = t - 1; a, b = float", *HIDDEN),
         ddpm(Textbook, "step_alpha = a_t / a_s", "step_alpha = col(self.alphas[t], x_t)"),
+        on_linear(
+            edited(
+                Loop, "a, b = float", "s = max(t - total // steps, -1) if steps > 100 else s; a, b = float"
+            )
+        ),
     ],
     "wrong-label": [
         edited(Loop, "np.full(shape[0], t)", "np.full(shape[0], steps - 1 - i)"),
@@ -159,6 +181,8 @@ WRONG = {
         lists("np.arange(steps) * (len(self.betas) // steps)"),
         lists("(np.linspace(0, np.sqrt(0.8 * len(self.betas)), steps) ** 2).astype(int)[::-1]"),
         edited(Ancestral, "range(len(self.betas))", "range(1, len(self.betas))"),
+        on_linear(edited(Loop, TRAILING, "min(i * round(total / steps), total - 1)")),
+        edited(Loop, timesteps=lambda self, steps: (np.arange(steps) * (len(self.table) // steps))[::-1]),
     ],
     "eta-power": [
         ddim(Epsilon, "eta**2", "eta"),
@@ -205,11 +229,24 @@ WRONG = {
             "self.abar = np.cumprod(1 - betas)",
             "self.abar = np.cumprod(1 - betas).astype(np.float16).astype(float)",
         ),
+        ddim(
+            Textbook,
+            "x0, eps = self.predict",
+            "a_t, a_s = a_t.astype(x_t.dtype), a_s.astype(x_t.dtype); x0, eps = self.predict",
+            dtypes=("float32", "float16"),
+        ),
     ],
     "guard-epsilon": [
         posterior(Textbook, "/ (1 - ab)", "/ (1 - ab + 1e-5)"),
         ddpm(Epsilon, "self.b / (1 - self.abar) ** 0.5", "self.b / (1 - self.abar + 1e-4) ** 0.5"),
         on_linear(ddim(Textbook, "/ np.sqrt(a), output", "/ (np.sqrt(a) + 1e-5), output")),
+        on_linear(posterior(Textbook, "/ (1 - ab)", "/ (1 - ab + 1e-6)")),
+        edited(
+            Textbook,
+            "np.cumprod(self.alphas)",
+            "np.cumprod(self.alphas).clip(1e-5)",
+            only="q_sample ddim_step",
+        ),
     ],
     "not-finite": [
         ddim(Textbook, "np.maximum(1 - a_s - sigma**2, 0)", "1 - a_s - sigma**2", conventions=V),
@@ -234,6 +271,14 @@ WRONG = {
             "keep = self.abar; self.abar = keep if x0.itemsize > 2 else keep * 0.99; "
             "return self.get(keep**0.5, t, x0)",
             dtypes=HALF,
+        ),
+        edited(Textbook, f"return {LIST}", f"self.ab = self.ab**2; return {LIST}", only="q_sample timesteps"),
+        edited(
+            Ancestral,
+            "return x",
+            "self.unit = 2; return x",
+            unit=1,
+            q_sample=lambda self, x0, t, noise: self.unit * Textbook(self.betas).q_sample(x0, t, noise),
         ),
     ],
     "wrong-prior": [
@@ -265,11 +310,13 @@ WRONG = {
         term("vlb_term", CarefulBound, "0.999", "1.5"),
         term("vlb_term", CarefulBound, "1 / 255", "1 / 256"),
         on_linear(term("vlb_term", Bound, "0.999", "1.5")),
+        on_linear(term("vlb_term", Bound, "0.999", "0.99")),
     ],
     "dropped-telescope": [
         term("path_terms", CarefulBound, "ends + remainder + ratios", "ends + ratios"),
         term("path_terms", CarefulBound, " - marginal[1:] + marginal[:-1]", ""),
         term("path_terms", CarefulBound, "remainder = marginal[0] - marginal[-1]", "remainder = 0 * prior"),
+        on_linear(term("path_terms", CarefulBound, "ends + remainder + ratios", "ends + ratios")),
     ],
     None: [
         ddpm(Textbook, "np.sqrt(var) * noise", "1.001 * np.sqrt(var) * noise"),
