@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-VERSION = "1.0"
+VERSION = "1.1"
 ROOT = Path(__file__).parent
 SCHEMAS = ROOT / "schemas"
 VECTORS = ROOT / "vectors"
