@@ -60,11 +60,10 @@ def _best(members: list[tuple[Exam, Symptom]]) -> tuple[Exam, Symptom]:
     return max(members, key=lambda pair: (pair[1].merit[:5], -pair[0].index, pair[1].merit))
 
 
-def _site(symptom: Symptom, example: Symptom) -> Site:
-    """Estimates from flawed noise have no error bars, so the next run need not repeat them."""
-    site = symptom.site
-    unsteady = site.estimated and example.diagnosis == "wrong-noise"
-    return replace(site, clear_rows=[], signature=[0.0] * len(site.signature)) if unsteady else site
+def _site(exam: Exam, symptom: Symptom) -> Site:
+    if symptom.coarse_site is None or symptom.op not in exam.dependent_noise:
+        return symptom.site
+    return replace(symptom.coarse_site, key=symptom.site.key)
 
 
 def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
@@ -93,7 +92,7 @@ def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
             for key in others
         ],
         reproduction=example.reproduce() or reproduction.by_checking(exam, name),
-        sites=[_site(symptom, example) for _, symptom in members],
+        sites=[_site(*pair) for pair in members],
     )
 
 

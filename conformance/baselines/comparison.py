@@ -1,5 +1,6 @@
 """Compares a run with a baseline, so that only the recorded faults pass, exactly as they were recorded."""
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from .editions import EDITION, comparable
 
 # Whether a value can be judged may turn on rounding, so one in this many may pass to "not judged".
 _UNJUDGED_ONE_IN = 100
+_OWN_NOISE_RUN = re.compile(r"\S+-own-noise\S*")
 
 Differences = Iterator[tuple[Change, str]]  # kinds and messages
 
@@ -84,7 +86,9 @@ def _lost_coverage(subject: SubjectReport, entry: KnownSubject) -> list[str]:
 def _by_key(sites: list[Site]) -> dict[str, list[Site]]:
     groups: dict[str, list[Site]] = {}
     for site in sites:
-        groups.setdefault(site.key, []).append(site)
+        # Which of a loop's runs show a flaw in its noise is chance, so they count as one.
+        key = site.key if site.rows or site.digest else _OWN_NOISE_RUN.sub("own noise", site.key)
+        groups.setdefault(key, []).append(site)
     return groups
 
 
@@ -128,7 +132,8 @@ def _exceeds(sites: list[Site], others: list[Site]) -> bool:
 
 def _unlike(sites: list[Site], others: list[Site]) -> bool:
     """Whether one of `sites` has errors that none of `others` has."""
-    return not all(any(_alike(site, other) for other in others) for site in sites)
+    steady = [site for site in sites if not _is_borderline(site) or any(other.rows for other in others)]
+    return not all(any(_alike(site, other) for other in others) for site in steady)
 
 
 def _alike(one: Site, other: Site) -> bool:

@@ -16,7 +16,7 @@ from .inputs import DECODER_ROWS, make_case, random_for
 ETAS = (0.0, 0.5, 1.0)
 # Off the grid of ETAS, and below what code may take for "nearly deterministic".
 SMALL_ETA = 0.1875
-# Ends the names of the cases with that η, or with one of the further step counts.
+# Ends the names of the cases that the second edition added (baselines/editions.py).
 FURTHER = "-further"
 PREDICTIONS = ("epsilon", "x0", "v")
 _MOST_ROWS = 4096
@@ -222,6 +222,15 @@ def layouts(
             yield make_case(
                 op.name, schedule, name, t[rows], s[rows], prediction, shape=shape, eta=eta, exact_batch=True
             )
+
+
+def clean_first(op: Op, schedule: Schedule, prediction: str, eta: float | None) -> Case:
+    """The first row lands on clean data. All rows have one noise, so it is no matter which of them draw."""
+    t = np.clip([1, len(schedule) // 2, 2, len(schedule) - 1], 1, len(schedule))
+    t = t[defined(op, schedule, t, prediction)]
+    case = make_case(op.name, schedule, "clean-first" + FURTHER, t, None, prediction, eta=eta)
+    case.inputs["noise"][:] = case.inputs["noise"][:1]
+    return case
 
 
 def listed(

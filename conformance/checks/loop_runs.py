@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..cases.case import NOISE_COLUMN, SHAPE
-from ..dtypes import ROUNDOFF
+from ..cases.plan import FURTHER
+from ..dtypes import ROUNDOFF, Array
 from ..exams.exam import Exam, Symptom
 from ..exams.recording import NOISE, ROWS, START, Recording
 from ..oracle.tables import Schedule
@@ -15,6 +16,10 @@ from ..subjects.messages import Calls, Injection, Reply
 from . import timesteps
 
 NOISE_ARGUMENTS = {"start_noise", "step_noise"}
+OPENING_SIZE = 24 * 1024
+_OPENING = "-opening" + FURTHER
+_OPENING_CALLS = 5
+_MOST_DRAWN_AHEAD = 2**26  # a loop may draw the noise of all its steps before the first
 
 
 class Setting(NamedTuple):
@@ -28,14 +33,16 @@ def takes_noise(exam: Exam) -> bool:
     return set(exam.part.methods["sample"]) >= NOISE_ARGUMENTS
 
 
-def run_once(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[Recording, Reply]:
-    """On the current instance. It records no symptom."""
+def run_once(exam: Exam, setting: Setting, dtype: str, noise: Array | None) -> tuple[Recording, Reply]:
+    """On the current instance, with this noise in each step or with its own. It records no symptom."""
     schedule, count, eta, tag = setting
+    replaced = noise is not None
     # Short stochastic runs get the most elements, since they are the ones that can show a small error in σ.
     volume = exam.driver.volume // (
         1 if count <= 12 and eta in (None, 1) and "sample" in exam.noise_signs else 8
     )
-    width = max(min(volume // count, 2**17) // 24, 24)
+    size = min(OPENING_SIZE, _MOST_DRAWN_AHEAD // count) if tag == _OPENING else min(volume // count, 2**17)
+    width = max(size // 24, 24)
     shape = (ROWS, *exam.shape(SHAPE if replaced else (2, width, 6)))
     words = [f"{count}-steps", "" if eta is None else f"eta-{eta:g}", "" if replaced else "own-noise"]
     name = f"sample/{schedule.name}/{'-'.join(filter(None, words))}{tag}"
@@ -43,30 +50,55 @@ def run_once(exam: Exam, setting: Setting, dtype: str, replaced: bool) -> tuple[
     recording = Recording(
         name, schedule, count, eta, prediction, exam.part.first_step, shape, copies, dtype=dtype
     )
+    recording.stop_after = _OPENING_CALLS if tag == _OPENING else None
     offered: dict[str, Any] = {"shape": shape, "steps": count, "eta": eta}
-    if replaced and takes_noise(exam):
+    injections = None
+    if noise is not None and takes_noise(exam):
         offered["start_noise"] = START.reshape(shape)
-        offered["step_noise"] = np.tile(NOISE, (count, 1)).reshape(count, *shape)
-    injections = [Injection(NOISE, START)] if replaced and not takes_noise(exam) else None
+        offered["step_noise"] = np.tile(noise, (count, 1)).reshape(count, *shape)
+    elif noise is not None:
+        injections = [Injection(noise, START, most=8 * noise.size * (len(schedule) + 1))]
     arguments = {key: value for key, value in offered.items() if exam.names("sample", key)}
     (reply,) = exam.driver.call(Calls("sample", dtype, [arguments], injections), recording)
+    # A loop chooses its own dtype. One that it does not declare is held to float32.
+    seen = max(recording.seen_dtypes, key=ROUNDOFF.__getitem__, default=dtype)
+    recording.dtype = seen if seen in exam.dtypes else "float32"
     if reply.outcome != "ok":
         return recording, reply
     if getattr(reply.result, "shape", None) != shape:
         found = f"has shape {reply.result.shape}" if isinstance(reply.result, np.ndarray) else "is no array"
         return recording, Reply("malformed", message=f"the result {found}, where {shape} was asked for")
     recording.states.append(reply.result.astype(np.float64).reshape(ROWS, -1))
-    # A loop chooses its own dtype. One that it does not declare is held to float32.
-    seen = max(recording.seen_dtypes, key=ROUNDOFF.__getitem__, default=dtype)
-    recording.dtype = seen if seen in exam.dtypes else "float32"
     return recording, reply
+
+
+def opening(exam: Exam, setting: Setting, dtype: str) -> Recording | None:
+    """The first steps of a run on many elements. A program cannot be stopped in mid-loop, so it gets none."""
+    # The instance is left in mid-loop, so it is one that nothing else uses.
+    if exam.command or exam.driver.create(exam.creation(setting.schedule, dtype, fresh=True)).outcome != "ok":
+        return None
+    recording, reply = run_once(exam, setting._replace(tag=_OPENING), dtype, None)
+    if reply.fatal:
+        exam.broke("sample", recording.name, dtype, reply, f"with N = {setting.steps}")
+    return recording if len(recording.states) == _OPENING_CALLS < setting.steps else None
+
+
+def _reaches_its_element(first: Recording, other: Recording) -> bool:
+    """Whether a change in each draw moves its own element, as it does not if the draws are rearranged."""
+    one, two = first.states[1][:, 6:], other.states[1][:, 6:]
+    moved = (one - two) / NOISE[:, 6:]
+    if not (telling := np.isfinite(moved) & (moved != 0)).any():  # clipping may hold an element still
+        return True
+    rounding = 8 * ROUNDOFF[first.dtype] * (abs(one) + abs(two)) / abs(NOISE[:, 6:])
+    scale = np.median(moved[telling])
+    return bool((abs(moved - scale) > rounding + 1e-3 * abs(scale))[telling].sum() <= 2)
 
 
 def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
     """The sign with which the steps take replaced noise, or None if their draws cannot be replaced."""
     if not exam.driver.intercepts:
         return None
-    first, reply = run_once(exam, setting, dtype, True)
+    first, reply = run_once(exam, setting, dtype, NOISE)
     if reply.fatal:
         exam.broke("sample", first.name, dtype, reply, f"with N = {first.count}")
     if reply.outcome != "ok" or not first.labels or first.start_scale() is None:
@@ -74,7 +106,10 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
     whole_draws, rest = np.divmod(reply.draws, START.size)
     if rest.any() or whole_draws.sum() > len(first.labels) + 1:
         return None
-    if not np.array_equal(first.states, run_once(exam, setting, dtype, True)[0].states, equal_nan=True):
+    if not np.array_equal(first.states, run_once(exam, setting, dtype, NOISE)[0].states, equal_nan=True):
+        return None
+    other = run_once(exam, setting, dtype, 0.875 * NOISE)[0]
+    if len(other.states) > 1 and not _reaches_its_element(first, other):
         return None
     added = first.states[1][0, NOISE_COLUMN]
     if whole_draws.sum() == 1 and added:  # its steps have noise from somewhere else
@@ -88,7 +123,7 @@ def attempt(exam: Exam, setting: Setting, dtype: str, sign: float | None) -> Rec
     if "sample" in exam.abandoned or not exam.select(schedule, dtype):
         exam.skip("sample", dtype, "abandoned after a crash, or the subject could not be built")
         return None
-    recording, reply = run_once(exam, setting, dtype, sign is not None)
+    recording, reply = run_once(exam, setting, dtype, None if sign is None else NOISE)
     recording.sign = sign or 1.0
     reproduce = partial(reproduction.of_list, exam, schedule, count, "sample", setting.eta)
     if recording.complaint:

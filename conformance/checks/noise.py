@@ -10,7 +10,8 @@ from ..cases.judge import POOLED_STANDARD_ERRORS, STANDARD_ERRORS, Judgement, Tr
 from ..dtypes import ROUNDOFF, Array, exact_in_all
 from ..exams import calls
 from ..exams.exam import Exam, Symptom
-from .statistics import noise_flaw
+from ..reports.report import Site
+from .statistics import Flaw, noise_flaw
 
 # In a row. With 4 rows and 4 steps, that is enough draws to count those beyond 3 σ.
 _ELEMENTS = 6144
@@ -37,9 +38,9 @@ def calibrate(exam: Exam, case: Case) -> float | None:
     case, dtype = _silent(case, noisy_rows(case)), exam.dtypes[0]
     noises = exact_in_all(random_for("calibration").uniform(0.5, 2, (2, len(case), case.columns)))
     noises[1] *= -1
-    runs = [
-        calls.invoke(exam, replace(case, inputs=case.inputs | {"noise": z}), dtype, sign=1.0) for z in noises
-    ]
+    # The third is large, to see whether the method throws such draws away and draws again.
+    cases = [replace(case, inputs=case.inputs | {"noise": z}) for z in (*noises, 4 * noises[0])]
+    runs = [calls.invoke(exam, each, dtype, sign=1.0) for each in cases]
     if any(len(run.answered) != len(case) or run.drawn != noises[0].size for run in runs):
         return None
     scale = (runs[0].values - runs[1].values)[:, 0] / (noises[0] - noises[1])
@@ -63,9 +64,14 @@ def check_draws(exam: Exam, case: Case) -> None:
                 run.values.reshape(4, -1, case.columns // case.shape[-1], case.shape[-1]).swapaxes(1, 2)
             )
     if draws and (flaw := noise_flaw(np.array(draws).reshape(len(draws), 4, -1), 4 * ROUNDOFF[dtype])):
-        exam.record(
-            Symptom(case.op.name, "draws", dtype, "wrong-noise", f"the noise of {case.op.name} {flaw}")
-        )
+        record(exam, case.op.name, "draws", dtype, flaw.of(f"the noise of {case.op.name}"))
+
+
+def record(exam: Exam, op: str, case: str, dtype: str, flaw: Flaw) -> None:
+    site = Site(key="", signature=[] if flaw.size is None else [round(flaw.size, 2)])
+    exam.record(Symptom(op, case, dtype, "wrong-noise", flaw.text, site=site))
+    if flaw.dependent:
+        exam.dependent_noise.add(op)
 
 
 def scale_trial(exam: Exam, case: Case) -> Trial | None:

@@ -62,16 +62,29 @@ def _listed_cases(exam: Exam, op: Op, prediction: str, etas: tuple[float, ...]) 
             ]
             if lists:
                 yield plan.listed(op, schedule, prediction, chosen or lists, eta)
-    own = exam.schedule("uneven")
-    if lists := [x for n in timesteps.further(exam)[:2] if (x := timesteps.levels(exam, own, n)) is not None]:
-        eta = None if not etas else plan.SMALL_ETA if any(etas) else 0.0
-        yield plan.listed(op, own, prediction, lists, eta, plan.FURTHER)
 
 
-def _small_eta(exam: Exam, op: Op) -> Iterator[Case]:
-    if exam.names(op.name, "eta") and not exam.names(op.name, "steps"):
-        prediction = exam.conventions(op.name)["prediction"]
-        yield plan.small_eta(exam.schedule("uneven"), prediction, exam.names(op.name, "s"))
+def _further_cases(exam: Exam, op: Op) -> Iterator[Case]:
+    prediction, etas = exam.conventions(op.name)["prediction"], _etas(exam, op)
+    schedule, linear = exam.schedule("uneven"), exam.schedule("linear")
+    if exam.names(op.name, "steps"):
+        if lists := [
+            x for n in timesteps.further(exam)[:2] if (x := timesteps.levels(exam, schedule, n)) is not None
+        ]:
+            eta = None if not etas else plan.SMALL_ETA if any(etas) else 0.0
+            yield plan.listed(op, schedule, prediction, lists, eta, plan.FURTHER)
+        # The list of all T steps is the same on any schedule, and only it is sure to reach both ends.
+        whole = len(linear) in timesteps.selection(exam, linear)
+        if whole and (levels := timesteps.levels(exam, linear, len(linear))) is not None:
+            for other in (each for each in exam.swept_schedules() if each is not linear):
+                case = plan.listed(op, other, prediction, [levels], min(etas, default=None), plan.FURTHER)
+                yield case.rows(np.array([0, 1, -2, -1]))
+        return
+    if exam.names(op.name, "eta"):
+        yield plan.small_eta(schedule, prediction, exam.names(op.name, "s"))
+    if op.is_step and not exam.part.scalar_t and "noise" in op.arrays:
+        case = plan.clean_first(op, schedule, prediction, max(etas, default=None))
+        yield from [case] if calls.draws_noise(exam, case) else []
 
 
 def to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
@@ -94,7 +107,7 @@ def to_compile(exam: Exam, cases: list[Case]) -> list[Case]:
 def cases_for(exam: Exam, op: Op) -> list[Case]:
     """The golden cases and the sweeps, a schedule at a time."""
     by_schedule: dict[str, list[Case]] = {}
-    for case in filter(len, [*_main_cases(exam, op), *_small_eta(exam, op)]):
+    for case in filter(len, [*_main_cases(exam, op), *_further_cases(exam, op)]):
         by_schedule.setdefault(case.schedule.name, []).append(case)
     return [case for group in by_schedule.values() for case in group]
 

@@ -1,5 +1,7 @@
 """Describes a failure exactly enough that a baseline can tell when it changes or spreads."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..cases.case import NOISE_COLUMN
@@ -17,13 +19,15 @@ def ranges(numbers: Array) -> list[tuple[int, int]]:
     return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
 
 
-def _noise_level(trial: Trial) -> list[float]:
-    """Of estimates: the mean log σ, in units of what two runs do not differ by."""
+def _noise_levels(judgement: Judgement, least: float) -> list[float]:
+    """Of estimates: the mean log σ, and the noise of steps that should add none. Runs differ by under 1."""
+    trial = judgement.trial
+    if trial.standard_error is None:
+        return []
     noisy = trial.case.s > 0 if trial.case.op.is_step else np.ones(len(trial.case), bool)
-    if trial.standard_error is None or not noisy.any():
-        return [] if trial.standard_error is None else [0.0]
     logs = np.log(np.clip(np.nan_to_num(trial.got[noisy, NOISE_COLUMN]), 1e-4, 1e4))
-    return [logs.mean() / max(10 / np.sqrt(2 * trial.case.copies * len(logs)), 0.01)]
+    level = logs.mean() / max(10 / np.sqrt(2 * trial.case.copies * len(logs)), least) if len(logs) else 0.0
+    return [level, np.arcsinh(np.minimum(judgement.ratio[~noisy, NOISE_COLUMN], 1e3).max(initial=0))]
 
 
 def _squashed(errors: Array, trial: Trial) -> Array:
@@ -37,8 +41,11 @@ def _squashed(errors: Array, trial: Trial) -> Array:
     return np.asarray(np.arcsinh(_ESTIMATES_SHARE * size) / _ESTIMATES_SHARE + shape)
 
 
-def site_of(judgement: Judgement, rows: Array) -> Site:
-    """The signature projects the errors on fixed random directions; rounding moves each by under 1."""
+def site_of(judgement: Judgement, rows: Array, least: float = 0.01) -> Site:
+    """The signature projects the errors on fixed random directions; rounding moves each by under 1.
+
+    `least` is the smallest relative change in the scale of estimated noise that counts.
+    """
     trial, ratio = judgement.trial, judgement.ratio
     finite = np.isfinite(trial.got)
     scaled = np.where(finite & (ratio > 0), (trial.got - judgement.want) / judgement.allowed, 0)
@@ -49,6 +56,15 @@ def site_of(judgement: Judgement, rows: Array) -> Site:
         key="",
         rows=ranges(rows),
         clear_rows=ranges(rows[ratio[rows].max(1) > 2]),
-        signature=[round(float(x), 2) for x in [*signature, *_noise_level(trial)]],
+        signature=[round(float(x), 2) for x in [*signature, *_noise_levels(judgement, least)]],
         digest=digest(np.flatnonzero(np.isinf(ratio)).tolist()) if np.isinf(ratio).any() else "",
     )
+
+
+def coarse_site_of(judgement: Judgement, rows: Array) -> Site:
+    """Draws that are not independent do not average out, so only a gross error is sure to repeat."""
+    sigma = np.fmax(judgement.trial.got[:, NOISE_COLUMN], judgement.want[:, NOISE_COLUMN])[:, None]
+    in_sigmas = np.where(np.arange(judgement.want.shape[1]) == NOISE_COLUMN, 0.3, 8)
+    allowed = judgement.allowed + in_sigmas * np.nan_to_num(sigma, posinf=0)
+    ratio = np.where(judgement.ratio > 0, judgement.ratio * (judgement.allowed / allowed), 0)
+    return site_of(replace(judgement, allowed=allowed, ratio=ratio), rows, 0.25)

@@ -10,6 +10,7 @@ from ..cases.judge import Judgement, Trial, judge
 from ..dtypes import Array
 from ..exams import calls
 from ..exams.exam import Exam, Symptom, digest
+from ..exams.recording import NOISE
 from ..ops import TABLES
 from ..oracle.tables import Schedule
 from ..reports.report import Site
@@ -55,7 +56,7 @@ def _disturb(exam: Exam, schedule: Schedule, call: Case | str, dtype: str) -> No
         )
         if call == "sample":
             reply = run_once(
-                exam, Setting(schedule, count, 1.0 if exam.names(call, "eta") else None), dtype, True
+                exam, Setting(schedule, count, 1.0 if exam.names(call, "eta") else None), dtype, NOISE
             )[1]
         else:
             (reply,) = exam.driver.call(

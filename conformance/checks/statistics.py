@@ -1,6 +1,7 @@
 """Tests that noise is standard normal and independent (CALL-3)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,16 @@ _POINTS = (-3.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0)
 _MOST_STEPS = 64
 
 
-def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | None:
+class Flaw(NamedTuple):
+    text: str  # a sentence, or its predicate
+    dependent: bool = False  # the draws are not independent
+    size: float | None = None  # in units of what two runs do not differ by
+
+    def of(self, subject: str) -> "Flaw":
+        return self._replace(text=f"{subject} {self.text}")
+
+
+def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> Flaw | None:
     """What is wrong with noise of shape (steps, rows, elements), of any scale in each step.
 
     `tolerance` is the share of the noise that rounding, or recovering it, may have disturbed.
@@ -23,26 +33,26 @@ def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | N
     z = draws / np.sqrt((draws**2).mean((1, 2), keepdims=True))
     steps, rows, size = z.shape
     if (z.std(2) < 0.01).all():
-        return "is one number for a whole row"
+        return Flaw("is one number for a whole row", True)
     by_row = z.swapaxes(0, 1).reshape(rows, -1)
     if correlation := _largest_correlation(by_row, tolerance):
-        return f"is shared between the rows of a batch (correlation {correlation:.2f})"
+        return Flaw(f"is shared between the rows of a batch (correlation {correlation:.2f})", True)
     for step in z if steps > 1 else []:  # it may be shared in only a few
         if correlation := _largest_correlation(step, tolerance):
-            return f"is shared between the rows of a batch in some steps (correlation {correlation:.2f})"
+            return Flaw(f"is shared between rows in some steps (correlation {correlation:.2f})", True)
     for start in range(0, steps, _MOST_STEPS - 1):
         if correlation := _largest_correlation(
             z[start : start + _MOST_STEPS].reshape(-1, rows * size), tolerance
         ):
-            return f"repeats between steps (correlation {correlation:.2f})"
+            return Flaw(f"repeats between steps (correlation {correlation:.2f})", True)
     if not centred and abs(z.mean()) > _LIMIT / math.sqrt(z.size) + tolerance:
-        return f"has a mean of {z.mean() / z.std():.3g} standard deviations"
+        return Flaw(f"has a mean of {z.mean() / z.std():.3g} standard deviations")
     z = z - z.mean()
     lags = np.fft.irfft((abs(np.fft.rfft(z)) ** 2).mean((0, 1)), size)[1 : size // 2 + 1] / size
     lags[-1] /= math.sqrt(2)  # half a row apart, each pair counts twice
     if abs(lags).max() > _LIMIT / math.sqrt(z.size) + tolerance:
         lag = int(abs(lags).argmax())
-        return f"is shared between elements {lag + 1} apart (correlation {lags[lag]:.2f})"
+        return Flaw(f"is shared between elements {lag + 1} apart (correlation {lags[lag]:.2f})", True)
     for point in _POINTS:
         share, normal = float((z < point).mean()), math.erfc(-point / math.sqrt(2)) / 2
         spread = normal * (1 - normal)
@@ -51,11 +61,11 @@ def noise_flaw(draws: Array, tolerance: float, centred: bool = False) -> str | N
             spread * z.size > 100
             and abs(share - normal) > _LIMIT * math.sqrt(spread / z.size) + 4 * tolerance * spread
         ):
-            return f"is not normal: {share:.2%} of it lies below {point:g} σ, against {normal:.2%}"
+            return Flaw(f"is not normal: {share:.2%} of it lies below {point:g} σ, against {normal:.2%}")
     largest = float(abs(z).max())
     # None of n draws lies in a tail of mass p with a chance of exp(−np).
     if z.size * (math.erfc(1.03 * largest / math.sqrt(2)) - 4 * tolerance) > _LIMIT**2 / 2 + 3:
-        return f"is not normal: none of {z.size:,} draws lies beyond {largest:.2f} σ"
+        return Flaw(f"is not normal: none of {z.size:,} draws lies beyond {largest:.2f} σ")
     return None
 
 

@@ -12,7 +12,7 @@ from ..ops import TABLES
 from ..reports.report import Worst, value
 from ..reproductions import reproduction
 from .curves import add_curves
-from .sites import site_of
+from .sites import coarse_site_of, site_of
 
 
 def conclude(exam: Exam, trials: list[Trial]) -> None:
@@ -40,7 +40,7 @@ def record(exam: Exam, judgement: Judgement, rows: Array, cause: Cause, op: str 
     merit = (
         not cause.folded,
         worst > 8,
-        trial.standard_error is None,
+        reproduction.is_plain(trial),
         trial.dtype == "float32",
         everyday,
         case.s[row] > 0,
@@ -56,6 +56,7 @@ def record(exam: Exam, judgement: Judgement, rows: Array, cause: Cause, op: str 
             bad_values=int((ratio > 1).sum()),
             worst=worst_case(exam, judgement, row, int(column)),
             site=site_of(judgement, rows),
+            coarse_site=None if trial.standard_error is None else coarse_site_of(judgement, rows),
             reproduce=partial(reproduction.of_value, exam, judgement, row, int(column), cause.diagnosis),
             merit=merit,
             root=cause.root,

@@ -91,6 +91,10 @@ def searched(exam: Exam, judgement: Judgement, rows: Array, strides_only: bool, 
         # Larger inputs may fail only because the first fault has misled the detection of clipping.
         trusted = first or not op.is_step or found.case.columns < judgement.trial.case.columns
         match = search.best_match(_catalogue(exam, op), found) if trusted else None
+        if match and change.keys() & match.mutation.conventions.keys():
+            match = None  # it only undoes the change
+        if match and len(match.mutation.sizes) > 1 and landing.lands_elsewhere(found):
+            match = None  # a constant of free size fits too easily
         if match and (match.exact or (first and not op.fallback)):
             cause = _matched(exam, match, change)
             return (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..cases.case import NOISE_COLUMN
-from ..cases.judge import Judgement
+from ..cases.judge import BIASED, Judgement
 from ..dtypes import Array
 
 _NAMES = {"x0": "x_0", "x_s": "x_{t−1}", "x_t": "x_t", "output": "the model's output", "noise": "the noise"}
@@ -45,6 +45,17 @@ def _comparison(got: float, want: float) -> str:
     return f"{text} ({100 * abs(got / want - 1):.3g}% too {'large' if got / want > 1 else 'small'})"
 
 
+def _bias(judgement: Judgement, column: int) -> str:
+    """No one row shows it."""
+    rows = judgement.ratio[:, column] == BIASED
+    got, want = judgement.trial.got[rows], judgement.want[rows]
+    if column == NOISE_COLUMN:
+        what = f"the weight of the noise {_comparison(got[:, column].mean(), want[:, column].mean())}"
+    else:
+        what = f"the mean is off by {((got - want)[:, column] / got[:, NOISE_COLUMN]).mean():.2g} σ"
+    return f"on average over this and {rows.sum() - 1} other steps, {what}"
+
+
 def what_is_off(judgement: Judgement, row: int, cause_known: bool) -> str:
     trial, case = judgement.trial, judgement.trial.case
     column = int(judgement.ratio[row].argmax())
@@ -53,6 +64,8 @@ def what_is_off(judgement: Judgement, row: int, cause_known: bool) -> str:
     )
     if case.op.per_row or column >= case.columns or not np.isfinite(trial.got[row]).all():
         return plain
+    if judgement.ratio[row, column] == BIASED:
+        return _bias(judgement, column)
     weights = fitted(judgement, row)
     if weights.affine and weights.off:
         return ", and ".join(

@@ -35,7 +35,7 @@ def draws_noise(exam: Exam, case: Case) -> bool:
 
 
 def _batches(exam: Exam, case: Case, copies: int) -> list[Array]:
-    """The rows of each call. Those that land on clean data come last, as they may draw no noise."""
+    """The rows of each call."""
     keys = [case.t, case.s] if exam.part.scalar_t and "t" in case.op.others else []
     keys += [] if case.steps is None else [case.steps]
     groups = [np.arange(len(case))]
@@ -48,7 +48,8 @@ def _batches(exam: Exam, case: Case, copies: int) -> list[Array]:
         chunks = [rows[i : i + _LARGE_BATCH] for rows in groups for i in range(0, len(rows), _LARGE_BATCH)]
         sizes = [_SMALL_BATCH if len(rows) <= _SMALL_BATCH else _LARGE_BATCH for rows in chunks]
         batches = [rows[np.arange(size) % len(rows)] for rows, size in zip(chunks, sizes, strict=True)]
-    if draws_noise(exam, case) and not exam.part.scalar_t:
+    # A row that lands on clean data may draw nothing, and so would pass its noise on to the next.
+    if draws_noise(exam, case) and not exam.part.scalar_t and np.ptp(case.inputs["noise"], axis=0).any():
         return [rows[np.argsort(case.s[rows] == 0, kind="stable")] for rows in batches]
     return batches
 
@@ -83,7 +84,8 @@ def place(exam: Exam, case: Case, rows: Array) -> str:
 def invoke(exam: Exam, case: Case, dtype: str, copies: int = 1, sign: float | None = None) -> Run:
     """Call the current instance. With a sign, the case's noise times it replaces the subject's own."""
     batches = [] if case.op.name in exam.abandoned else _batches(exam, case, copies)
-    injections = None if sign is None else [Injection(sign * case.inputs["noise"][rows]) for rows in batches]
+    noises = [] if sign is None else [sign * case.inputs["noise"][rows] for rows in batches]
+    injections = [Injection(noise, most=8 * noise.size) for noise in noises] or None
     calls = Calls(
         case.op.name,
         dtype,

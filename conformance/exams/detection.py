@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..cases.case import NOISE_COLUMN, spread
 from ..cases.case import key as key_of
-from ..cases.case import spread
 from ..cases.judge import BIASED, Judgement, Trial, judge
 from ..conventions import CHOICES, LEARNED, Conventions, combinations
 from ..dtypes import Array
@@ -50,8 +50,9 @@ def starting_point(exam: Exam, op: str, fixed: Conventions) -> Conventions:
 
 
 def _excess(ratio: Array) -> float:
-    failing = np.minimum(ratio[ratio > 1], 1e6)
-    return float(np.where(failing == BIASED, BIASED - 1, np.log1p(failing)).sum())
+    """A bias counts for less than one failing value, which would hide it."""
+    failing = np.minimum(ratio[(ratio > 1) & (ratio != BIASED)], 1e6)
+    return float(np.log1p(failing).sum() + (BIASED - 1) * (ratio == BIASED).any())
 
 
 def _misfit(probes: list[Trial], conventions: Conventions) -> tuple[float, int]:
@@ -104,8 +105,6 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
 def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[str, ...]) -> Conventions:
     op = probes[0].case.op
     best, misfit = start, _misfit(probes, start) if free else (0.0, 0)
-    # Between estimates, a slight gain is chance.
-    share = 1.0 if probes[0].standard_error is None else 0.98
     for _ in range(2):
         before = best
         for group in [*_groups(exam, op.name, free), None]:
@@ -123,11 +122,18 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
                 free_hand = group is None or (
                     candidate["sampler"] != best["sampler"] and exam.names(op.name, "eta")
                 )
-                if score < misfit and score[0] <= misfit[0] * (0.25 if free_hand else share):
+                needed = 0.75 * misfit[0] if free_hand else _chance(probes, best)
+                if score < misfit and misfit[0] - score[0] >= needed:
                     best, misfit = candidate, score
         if best == before:
             break
     return best
+
+
+def _chance(probes: list[Trial], conventions: Conventions) -> float:
+    """A gain that shows nothing: where estimates of σ are far off, other conventions fit about as badly."""
+    estimates = [probe for probe in probes if probe.standard_error is not None]
+    return sum(_excess(judge(probe, conventions).ratio[:, NOISE_COLUMN]) for probe in estimates) / 50
 
 
 def _with(best: Conventions, group: Options) -> Options:

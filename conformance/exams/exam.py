@@ -34,6 +34,7 @@ class Symptom:
     bad_values: int = 0
     worst: Worst | None = None
     site: Site = field(default_factory=lambda: Site(key=""))
+    coarse_site: Site | None = None  # of an estimate: what still holds if its draws are not independent
     reproduce: Callable[[], str] = str
     merit: tuple[float, ...] = ()  # as the example to show; the greatest wins
     root: "Symptom | None" = None  # what this is a consequence of
@@ -66,6 +67,7 @@ class Exam:
     detected_in: dict[str, str] = field(default_factory=dict)
     judgements: dict[str, list[Judgement]] = field(default_factory=dict)
     noise_signs: dict[str, float | None] = field(default_factory=dict)  # None: not intercepted
+    dependent_noise: set[str] = field(default_factory=set)  # the methods whose draws are not independent
     lists: dict[tuple[str, int], Array | None] = field(default_factory=dict)
     unbuildable: set[str] = field(default_factory=set)
 

@@ -9,7 +9,8 @@ import numpy as np
 from ..cases.case import NOISE_COLUMN, SHAPE, Case
 from ..cases.inputs import output_for, random_for
 from ..cases.judge import Trial
-from ..dtypes import DTYPES, ROUNDOFF, Array, exact_in_all, rounded
+from ..cases.plan import FURTHER
+from ..dtypes import CONFORMANT, DTYPES, ROUNDOFF, Array, exact_in_all, rounded
 from ..ops import OPS
 from ..oracle.tables import Schedule
 from ..subjects.messages import ModelCall
@@ -20,6 +21,10 @@ ROWS = 2
 SMALL = 2.0**-18
 # The x̂_0 that the model aims at. The last two show clipping.
 _TARGETS = np.array([0.0, 0.25, -0.5, 0.75, 2.5, -6.0])
+# Ends the name of a run with large targets, which lift a wrong weight far above noise that is not replaced.
+LOUD = "-loud" + FURTHER
+# A steady target makes x_t large, and one that changes its sign in each step makes the output large.
+_LOUD_TARGETS = np.array([[0.0, 0.25, -0.5, -48, 256, 192], [0.0, 0.25, -0.5, -48, 256, -192]])
 
 
 def _patterns() -> tuple[Array, Array, Array]:
@@ -49,15 +54,20 @@ class Recording:
     copies: int = 1
     sign: float = 1.0
     dtype: str = "float32"
+    stop_after: int | None = None  # this many calls of the model
     states: list[Array] = field(default_factory=list)  # (ROWS, elements): each x_t, and then the result
     outputs: list[Array] = field(default_factory=list)
     labels: list[float] = field(default_factory=list)  # as levels
     seen_dtypes: set[str] = field(default_factory=set)
     complaint: tuple[str | None, str] | None = None  # why it was stopped, with a diagnosis
 
-    @cached_property
-    def _targets(self) -> Array:
-        return np.resize(_TARGETS, (ROWS, math.prod(self.shape[1:])))
+    def _targets(self, kind: str) -> Array:
+        shape = (ROWS, math.prod(self.shape[1:]))
+        if not self.name.endswith(LOUD) or ROUNDOFF[kind] > CONFORMANT:  # 16 bits would overflow
+            return np.tile(_TARGETS, (ROWS, shape[1] // len(_TARGETS)))
+        targets = np.tile(_LOUD_TARGETS[len(self.labels) % 2], (ROWS, shape[1] // len(_TARGETS)))
+        # Rows that are judged apart differ in size, which shows a threshold that is taken over the batch.
+        return targets * [[1], [0.25]] if self.copies == 1 else targets
 
     def __call__(self, call: ModelCall) -> Array | None:
         told = sorted(set(np.asarray(call.t, dtype=np.float64).ravel().tolist()))
@@ -67,15 +77,15 @@ class Recording:
             self.complaint = "wrong-label", f"the model is told {told} for the rows of one step"
         elif len(self.labels) > 2 * len(self.schedule) + 8:
             self.complaint = "bad-timesteps", f"it is still calling the model after {len(self.labels)} steps"
-        if self.complaint:
+        if self.complaint or len(self.labels) == self.stop_after:
             return None
         x = call.x_t.astype(np.float64).reshape(ROWS, -1)
         self.labels.append(float(told[0]) + 1 - self.first_step)
         alpha_bar = self.schedule.alpha_bar[int(min(max(self.labels[-1], 1), len(self.schedule)))]
-        aimed = output_for(self._targets, x, np.clip(alpha_bar, 0, 1 - 1e-12), self.prediction).copy()
+        kind = call.x_t.dtype.name if call.x_t.dtype.name in DTYPES else self.dtype
+        aimed = output_for(self._targets(kind), x, np.clip(alpha_bar, 0, 1 - 1e-12), self.prediction).copy()
         if self.copies == 1:
             aimed[:, :6] = _OUTPUT[:, :6]
-        kind = call.x_t.dtype.name if call.x_t.dtype.name in DTYPES else self.dtype
         self.seen_dtypes.add(kind)
         self.states.append(x)
         self.outputs.append(rounded(np.where(np.isfinite(aimed), aimed, 0), kind))
@@ -128,6 +138,12 @@ class Recording:
             (x[:-1] ** 2).sum(-1, keepdims=True), 1e-300
         )
         return np.asarray((x[1:] - slope * x[:-1]).swapaxes(1, 2).reshape(len(slope), ROWS, -1))
+
+    @property
+    def noisy_steps(self) -> Array:
+        """Marks those whose noise stands clear of rounding."""
+        floor = 256 * ROUNDOFF[self.dtype] * abs(np.array(self.states[1:])).max((1, 2))
+        return np.asarray(self.residuals.std((1, 2)) > np.maximum(floor, 1e-4))
 
     def _condensed(self, levels: Array, x: Array, outputs: Array) -> Trial:
         """Average the lower and the upper half in x_t of each target's elements, and add a column for σ."""

@@ -48,8 +48,8 @@ class Site(Struct, kw_only=True):
 
     @property
     def estimated(self) -> bool:
-        """It rests on statistics. Then the level of the noise follows the four projections."""
-        return len(self.signature) > 4
+        """It rests on statistics. Then the signature has measures of the noise, after any projections."""
+        return len(self.signature) not in (0, 4)
 
 
 class Finding(Struct, kw_only=True):

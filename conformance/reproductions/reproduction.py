@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..cases.case import Case
-from ..cases.judge import STANDARD_ERRORS, Judgement
+from ..cases.judge import STANDARD_ERRORS, Judgement, Trial
 from ..dtypes import Array
 from ..exams.exam import Exam
-from ..exams.recording import SMALL
+from ..exams.recording import LOUD, SMALL
 from ..oracle.tables import Schedule
 from .scripts import array, assertion, call, case_call, for_command, preamble
 
@@ -39,6 +39,11 @@ def of_call(exam: Exam, case: Case, dtype: str, rows: Array) -> str:
     )
 
 
+def is_plain(trial: Trial) -> bool:
+    """Whether its failures show exactly, and in a loop with the small inputs that a script gives it."""
+    return trial.standard_error is None and not trial.case.id.endswith(LOUD)
+
+
 def of_value(
     exam: Exam,
     judgement: Judgement,
@@ -59,7 +64,7 @@ def of_value(
         )
     place = int(np.flatnonzero(rows == row)[-1])
     if case.op.name == "sample":
-        return "" if exam.command or trial.standard_error is not None else _of_loop(exam, judgement, row)
+        return _of_loop(exam, judgement, row) if is_plain(trial) and not exam.command else ""
     if exam.command:
         return for_command(
             exam,

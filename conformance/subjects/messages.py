@@ -1,5 +1,6 @@
 """What passes between the checks and the place where a subject runs."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -72,6 +73,7 @@ class Injection:
 
     each: Array
     first: Array | None = None
+    most: float = math.inf  # beyond this many, draws are real: code that rejects some would never end
 
 
 @dataclass

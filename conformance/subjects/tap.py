@@ -41,17 +41,19 @@ class Tap:
     def __init__(self) -> None:
         self.injection: Injection | None = None
         self.draws: list[int] = []
+        self._drawn = 0
         self._thread = threading.get_ident()
 
     def start(self, injection: Injection | None) -> None:
-        self.injection, self.draws = injection, []
+        self.injection, self.draws, self._drawn = injection, [], 0
 
     def _next(self, size: int) -> Array:
         assert self.injection is not None
         first = np.empty(0) if self.injection.first is None else self.injection.first.ravel()
         each = self.injection.each.ravel()
-        index = np.arange(sum(self.draws), sum(self.draws) + size)
+        index = np.arange(self._drawn, self._drawn + size)
         self.draws.append(size)
+        self._drawn += size
         index = np.where(index < first.size, index, first.size + (index - first.size) % each.size)
         return np.asarray(np.concatenate([first, each])[index])
 
@@ -61,13 +63,15 @@ class Tap:
         @functools.wraps(draw)
         def replaced(*args: Any, **kwargs: Any) -> Any:
             injection = self.injection
-            if injection is None or threading.get_ident() != self._thread:
+            if injection is None or threading.get_ident() != self._thread or self._drawn > injection.most:
                 return draw(*args, **kwargs)
             self.injection = None  # one source may be built on another
             try:
                 real = draw(*args, **kwargs)
             finally:
                 self.injection = injection
+            if "complex" in str(getattr(real, "dtype", "")):
+                return real
             shape = tuple(np.shape(real))
             values = _like(framework, real, self._next(int(np.prod(shape))).reshape(shape))
             if position is not None:
