@@ -20,6 +20,11 @@ OPENING_SIZE = 24 * 1024
 _OPENING = "-opening" + FURTHER
 _OPENING_CALLS = 5
 _MOST_DRAWN_AHEAD = 2**26  # a loop may draw the noise of all its steps before the first
+# Each entry is unlike those that a transposed or flipped axis would bring to its place.
+_NUDGE = np.array([
+    [2, -3, 12, -8, 5, -2, -12, 8, -5, 3, -18, 18],
+    [-8, 12, -2, 18, -18, 5, 3, -3, 2, -12, 8, -5],
+]) / 64  # fmt: skip
 
 
 class Setting(NamedTuple):
@@ -83,15 +88,12 @@ def opening(exam: Exam, setting: Setting, dtype: str) -> Recording | None:
     return recording if len(recording.states) == _OPENING_CALLS < setting.steps else None
 
 
-def _reaches_its_element(first: Recording, other: Recording) -> bool:
-    """Whether a change in each draw moves its own element, as it does not if the draws are rearranged."""
-    one, two = first.states[1][:, 6:], other.states[1][:, 6:]
-    moved = (one - two) / NOISE[:, 6:]
-    if not (telling := np.isfinite(moved) & (moved != 0)).any():  # clipping may hold an element still
-        return True
-    rounding = 8 * ROUNDOFF[first.dtype] * (abs(one) + abs(two)) / abs(NOISE[:, 6:])
-    scale = np.median(moved[telling])
-    return bool((abs(moved - scale) > rounding + 1e-3 * abs(scale))[telling].sum() <= 2)
+def _rearranged(first: Recording, nudged: Recording) -> bool:
+    """Whether the nudge of a draw moves other elements than its own."""
+    moved = nudged.states[1] - first.states[1]
+    telling = abs(moved) > 8 * ROUNDOFF[first.dtype] * abs(first.states[1])  # clipping holds some still
+    moved, nudge = moved[telling], _NUDGE[telling]
+    return bool(abs(moved @ nudge) < 0.9 * np.linalg.norm(moved) * np.linalg.norm(nudge))
 
 
 def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
@@ -108,8 +110,8 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
         return None
     if not np.array_equal(first.states, run_once(exam, setting, dtype, NOISE)[0].states, equal_nan=True):
         return None
-    other = run_once(exam, setting, dtype, 0.875 * NOISE)[0]
-    if len(other.states) > 1 and not _reaches_its_element(first, other):
+    nudged = run_once(exam, setting, dtype, NOISE + _NUDGE)[0]
+    if len(nudged.states) > 1 and _rearranged(first, nudged):
         return None
     added = first.states[1][0, NOISE_COLUMN]
     if whole_draws.sum() == 1 and added:  # its steps have noise from somewhere else

@@ -103,6 +103,8 @@ def _conclude(exam: Exam, recordings: list[Recording]) -> None:
     if not exam.symptoms_of("sample", "timesteps"):
         timesteps.check_agreement(exam, main, on_main)
     for recording, levels in valid.items():
+        if recording.name.endswith(LOUD):  # there a bend in the mean would pass for flawed noise
+            continue
         if flaw := _start_flaw(recording, levels[0]) or _step_flaw(exam, recording, levels):
             noise.record(exam, "sample", recording.name, recording.dtype, flaw)
 

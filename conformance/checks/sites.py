@@ -63,8 +63,13 @@ def site_of(judgement: Judgement, rows: Array, least: float = 0.01) -> Site:
 
 def coarse_site_of(judgement: Judgement, rows: Array) -> Site:
     """Draws that are not independent do not average out, so only a gross error is sure to repeat."""
-    sigma = np.fmax(judgement.trial.got[:, NOISE_COLUMN], judgement.want[:, NOISE_COLUMN])[:, None]
-    in_sigmas = np.where(np.arange(judgement.want.shape[1]) == NOISE_COLUMN, 0.3, 8)
-    allowed = judgement.allowed + in_sigmas * np.nan_to_num(sigma, posinf=0)
+    got, want = judgement.trial.got[:, NOISE_COLUMN], judgement.want[:, NOISE_COLUMN]
+    allowed = judgement.allowed + 8 * np.nan_to_num(np.fmax(got, want), posinf=0)[:, None]
+    allowed[want == 0, NOISE_COLUMN] = judgement.allowed[want == 0, NOISE_COLUMN]  # any noise at all shows
     ratio = np.where(judgement.ratio > 0, judgement.ratio * (judgement.allowed / allowed), 0)
-    return site_of(replace(judgement, allowed=allowed, ratio=ratio), rows, 0.25)
+    site = site_of(replace(judgement, allowed=allowed, ratio=ratio), rows, 0.25)
+    # No one row can show a wrong scale, but many together do. A site without rows may not come and go.
+    scales = (got / want)[want > 0]
+    if len(scales) >= 20 and not 0.4 < np.median(scales) < 2:
+        site.rows, site.clear_rows = [], []
+    return site

@@ -10,6 +10,7 @@ from ..cases.judge import Judgement
 from ..conventions import LEARNED, Conventions
 from ..dtypes import Array
 from ..exams.exam import Exam, Symptom
+from ..exams.recording import LOUD
 from ..ops import TABLES, Op
 from ..oracle.tables import FORMS, Tables
 from . import landing, search, weights
@@ -95,7 +96,8 @@ def searched(exam: Exam, judgement: Judgement, rows: Array, strides_only: bool, 
             match = None  # it only undoes the change
         if match and len(match.mutation.sizes) > 1 and landing.lands_elsewhere(found):
             match = None  # a constant of free size fits too easily
-        if match and (match.exact or (first and not op.fallback)):
+        # A rough fit is enough for the first cause, unless the inputs are so large that they may bend it.
+        if match and (match.exact or (first and not op.fallback and not found.case.id.endswith(LOUD))):
             cause = _matched(exam, match, change)
             return (
                 replace(cause, diagnosis=op.fallback)
