@@ -57,6 +57,7 @@ WRONG = {
         "wrong-noise",
     ),
     "clipped-steps": (edited(Ancestral, STEP_NOISE, STEP_NOISE + ".clip(-3, 3)"), "wrong-noise"),
+    "one-number-a-step": (edited(Ancestral, STEP_NOISE, "np.random.normal(size=1)"), "wrong-noise"),
     "clipped-state": (edited(Ancestral, "* z", "* z; x = x.clip(-10, 10)"), None),
     "threshold-of-the-batch": (thresholded(".max()"), None),
     "lands-too-high": (on_linear(edited(Loop, "a, b = float", "s += s >= 0; a, b = float")), "wrong-landing"),

@@ -52,7 +52,7 @@ def _by_finding(subject: SubjectReport, entry: KnownSubject, edition: int) -> Di
         finding.known, finding.reason = not departures, fault.reason
         yield from departures
     for fault in known.values():
-        if not fault.sites or not all(map(_is_borderline, fault.sites)):
+        if not fault.sites or not all(site.borderline for site in fault.sites):
             yield "fixed", f"{fault.id} is no longer found"
 
 
@@ -108,15 +108,10 @@ def _departures(name: str, recorded: list[Site], found: list[Site], edition: int
             yield kind, f"{name} {phrase}, in {counted(len(keys), 'case')}: {some(keys, 2, '; ')}"
 
 
-def _is_borderline(site: Site) -> bool:
-    """It fails by so little that it may come and go between platforms."""
-    return bool(site.rows) and not site.clear_rows
-
-
 def _exceeds(sites: list[Site], others: list[Site]) -> bool:
     """Whether `sites` clearly fail somewhere that `others` do not fail at all."""
     if not others:
-        return not all(map(_is_borderline, sites))
+        return not all(site.borderline for site in sites)
     merged: list[list[int]] = []
     for first, last in sorted(run for site in others for run in site.rows):
         if merged and first <= merged[-1][1] + 1:
@@ -132,7 +127,7 @@ def _exceeds(sites: list[Site], others: list[Site]) -> bool:
 
 def _unlike(sites: list[Site], others: list[Site]) -> bool:
     """Whether one of `sites` has errors that none of `others` has."""
-    steady = [site for site in sites if not _is_borderline(site) or any(other.rows for other in others)]
+    steady = [site for site in sites if not site.borderline or any(other.rows for other in others)]
     return not all(any(_alike(site, other) for other in others) for site in steady)
 
 

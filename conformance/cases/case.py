@@ -47,6 +47,13 @@ class Case:
     def columns(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def most_noise(self) -> Array:
+        """For each row, the largest σ of any convention: that of the forward process over the move."""
+        alpha_bar = self.schedule.alpha_bar
+        start = 1.0 if self.op.name == "q_sample" else alpha_bar[self.s]
+        return np.asarray(np.sqrt(abs(1 - alpha_bar[self.t] / start)))
+
     def rows(self, index: Array) -> "Case":
         return replace(
             self,

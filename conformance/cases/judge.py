@@ -87,7 +87,9 @@ def judge(trial: Trial, conventions: Conventions) -> Judgement:
                 excused |= (error > allowed) & (error <= base + ROUNDOFF[dtype] * golden.table_scale)
         ratio = np.where(excused, 0.0, error / allowed)
         if trial.standard_error is not None:
-            biased = _biased_columns(np.where(excused, np.nan, trial.got - golden.want), rounding, trial)
+            biased = (
+                lean(np.where(excused, np.nan, trial.got - golden.want), rounding, trial.standard_error) > 1
+            )
             ratio = np.where(biased & (ratio.max() <= 1) & ~excused, BIASED, ratio)
         shows_nothing = (rounding > abs(golden.want) / 2) & (rounding > 2.0**-20 + TINY[dtype])
         judged = (ratio > 1) | ~(excused | shows_nothing)
@@ -113,9 +115,8 @@ def _overflows(trial: Trial, golden: Golden) -> Array:
     return np.asarray(lost & (4 * peak > LARGEST[trial.dtype]))
 
 
-def _biased_columns(deviation: Array, rounding: Array, trial: Trial) -> Array:
-    """The values of columns whose rows all lean one way, by less than any one row can show."""
-    assert trial.standard_error is not None
-    usable = np.isfinite(deviation) & (trial.standard_error > rounding)
-    lean, excuse = (np.where(usable, x / trial.standard_error, 0).sum(0) for x in (deviation, rounding))
-    return np.asarray(usable & (abs(lean) > POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse))
+def lean(deviation: Array, rounding: Array, standard_error: Array) -> Array:
+    """How far all the rows of each value's column lean one way, over what chance allows."""
+    usable = np.isfinite(deviation) & (standard_error > rounding)
+    total, excuse = (np.where(usable, x / standard_error, 0).sum(0) for x in (deviation, rounding))
+    return np.where(usable, abs(total) / (POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse), 0)

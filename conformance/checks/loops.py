@@ -99,7 +99,6 @@ def _conclude(exam: Exam, recordings: list[Recording]) -> None:
         for symptom in consequences:
             symptom.root = root
         exam.record(root)
-        return
     if not exam.symptoms_of("sample", "timesteps"):
         timesteps.check_agreement(exam, main, on_main)
     for recording, levels in valid.items():
@@ -149,6 +148,10 @@ def _step_flaw(exam: Exam, recording: Recording, levels: Array) -> Flaw | None:
     tolerance = 0.25 if (judgement.ratio[:, means] > 1).any() else 4 / recording.copies + 0.002
     if flaw := noise_flaw(residuals[clear], tolerance, centred=True):
         return flaw.of(_STEPS)
+    # Noise that many elements share is left in their mean, where it is the only error to swing in each step.
+    swings = np.diff(((judgement.trial.got - judgement.want)[:, 0] / judgement.trial.case.most_noise)[:-1])
+    if len(swings) >= 16 and not clear.any() and 0.3 < np.median(abs(swings)) < 3:
+        return Flaw("is one number for many elements", True).of(_STEPS)
     # Noise that repeats x_T vanishes into the first step's weight of x_t, as an excess of just σ.
     x, excess = judgement.trial.case.inputs["x_t"][0, means], (judgement.trial.got - judgement.want)[0, means]
     explained = any(each.diagnosis for each in exam.symptoms_of("sample"))

@@ -1,11 +1,12 @@
 """Describes a failure exactly enough that a baseline can tell when it changes or spreads."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..cases.case import NOISE_COLUMN
-from ..cases.judge import Judgement, Trial
+from ..cases.case import NOISE_COLUMN, Case
+from ..cases.judge import STANDARD_ERRORS, Judgement, lean
 from ..dtypes import ROUNDOFF, Array
 from ..exams.exam import digest
 from ..reports.report import Site
@@ -19,57 +20,73 @@ def ranges(numbers: Array) -> list[tuple[int, int]]:
     return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
 
 
-def _noise_levels(judgement: Judgement, least: float) -> list[float]:
-    """Of estimates: the mean log σ, and the noise of steps that should add none. Runs differ by under 1."""
+def site_of(judgement: Judgement, rows: Array) -> Site:
     trial = judgement.trial
-    if trial.standard_error is None:
-        return []
-    noisy = trial.case.s > 0 if trial.case.op.is_step else np.ones(len(trial.case), bool)
-    logs = np.log(np.clip(np.nan_to_num(trial.got[noisy, NOISE_COLUMN]), 1e-4, 1e4))
-    level = logs.mean() / max(10 / np.sqrt(2 * trial.case.copies * len(logs)), least) if len(logs) else 0.0
-    return [level, np.arcsinh(np.minimum(judgement.ratio[~noisy, NOISE_COLUMN], 1e3).max(initial=0))]
-
-
-def _squashed(errors: Array, trial: Trial) -> Array:
-    """A fault may amplify rounding, so a large error counts in shares of its own size, not in budgets."""
-    if trial.standard_error is None:
+    if (errors := trial.standard_error) is None:
         share = max(2.0**-10, 16 * ROUNDOFF[trial.dtype])
-        return np.asarray(np.arcsinh(share * errors) / share)
-    # In another run an estimate has other inputs and another budget. A row keeps its size and its shape.
-    size = abs(errors).max(1, keepdims=True)
-    shape = errors / np.maximum(_ESTIMATES_SHARE * size, 1)
-    return np.asarray(np.arcsinh(_ESTIMATES_SHARE * size) / _ESTIMATES_SHARE + shape)
-
-
-def site_of(judgement: Judgement, rows: Array, least: float = 0.01) -> Site:
-    """The signature projects the errors on fixed random directions; rounding moves each by under 1.
-
-    `least` is the smallest relative change in the scale of estimated noise that counts.
-    """
-    trial, ratio = judgement.trial, judgement.ratio
-    finite = np.isfinite(trial.got)
-    scaled = np.where(finite & (ratio > 0), (trial.got - judgement.want) / judgement.allowed, 0)
-    squashed = _squashed(np.nan_to_num(scaled), trial).ravel()
-    signs = np.random.RandomState(0).choice([-1.0, 1.0], (4, squashed.size))
-    signature = signs @ squashed / (2 * np.sqrt(squashed.size))
-    return Site(
-        key="",
-        rows=ranges(rows),
-        clear_rows=ranges(rows[ratio[rows].max(1) > 2]),
-        signature=[round(float(x), 2) for x in [*signature, *_noise_levels(judgement, least)]],
-        digest=digest(np.flatnonzero(np.isinf(ratio)).tolist()) if np.isinf(ratio).any() else "",
-    )
+        return _site(judgement, rows, _squashed(_in_budgets(judgement), share))
+    pooled = lean(trial.got - judgement.want, judgement.allowed - STANDARD_ERRORS * errors, errors)
+    return _estimated_site(judgement, rows, 0.01, pooled.max() / 2)
 
 
 def coarse_site_of(judgement: Judgement, rows: Array) -> Site:
     """Draws that are not independent do not average out, so only a gross error is sure to repeat."""
+    case = judgement.trial.case
     got, want = judgement.trial.got[:, NOISE_COLUMN], judgement.want[:, NOISE_COLUMN]
-    allowed = judgement.allowed + 8 * np.nan_to_num(np.fmax(got, want), posinf=0)[:, None]
-    allowed[want == 0, NOISE_COLUMN] = judgement.allowed[want == 0, NOISE_COLUMN]  # any noise at all shows
+    allowed = (
+        judgement.allowed + 8 * np.nan_to_num(np.fmax(got, case.most_noise * _noisy(case)), posinf=0)[:, None]
+    )
+    allowed[~_noisy(case), NOISE_COLUMN] = judgement.allowed[~_noisy(case), NOISE_COLUMN]  # any noise shows
     ratio = np.where(judgement.ratio > 0, judgement.ratio * (judgement.allowed / allowed), 0)
-    site = site_of(replace(judgement, allowed=allowed, ratio=ratio), rows, 0.25)
-    # No one row can show a wrong scale, but many together do. A site without rows may not come and go.
-    scales = (got / want)[want > 0]
-    if len(scales) >= 20 and not 0.4 < np.median(scales) < 2:
-        site.rows, site.clear_rows = [], []
-    return site
+    # σ counts only if neighbouring steps agree on it, as they do not if each has a few distinct draws.
+    order = np.argsort(case.t)
+    scales = np.log(got / want)[order[want[order] > 0]]
+    steady = len(scales) >= 20 and np.median(abs(np.diff(scales))) < 0.2
+    least, pooled = (0.5, abs(np.median(scales)) / np.log(2.5)) if steady else (np.inf, 0.0)
+    return _estimated_site(replace(judgement, allowed=allowed, ratio=ratio), rows, least, pooled)
+
+
+def _noisy(case: Case) -> Array:
+    return case.s > 0 if case.op.is_step else np.ones(len(case), bool)
+
+
+def _in_budgets(judgement: Judgement) -> Array:
+    got, counts = judgement.trial.got, np.isfinite(judgement.trial.got) & (judgement.ratio > 0)
+    return np.asarray(np.nan_to_num(np.where(counts, (got - judgement.want) / judgement.allowed, 0)))
+
+
+def _squashed(errors: Array, share: float) -> Array:
+    """A fault may amplify rounding, so a large error counts in shares of its own size, not in budgets."""
+    return np.asarray(np.arcsinh(share * errors) / share)
+
+
+def _estimated_site(judgement: Judgement, rows: Array, least: float, pooled: float) -> Site:
+    """In another run an estimate has other inputs and another budget. A row keeps its size and its shape.
+
+    `least` is the smallest change in log σ that counts. `pooled` is over 1 if the rows together fail clearly.
+    """
+    trial, errors = judgement.trial, _in_budgets(judgement)
+    size, noisy = abs(errors).max(1, keepdims=True), _noisy(trial.case)
+    logs = np.log(np.clip(np.nan_to_num(trial.got[noisy, NOISE_COLUMN]), 1e-4, 1e4))
+    measures = [
+        _squashed(size, _ESTIMATES_SHARE).mean(),
+        logs.mean() / max(10 / np.sqrt(2 * trial.case.copies * len(logs)), least) if len(logs) else 0.0,
+        np.arcsinh(np.minimum(judgement.ratio[~noisy, NOISE_COLUMN], 1e3).max(initial=0)),  # of the last step
+        np.fmin(pooled, 1.5),
+    ]
+    shape = errors / np.maximum(_ESTIMATES_SHARE * size, 1)
+    return _site(judgement, rows, _squashed(size, _ESTIMATES_SHARE) + shape, measures)
+
+
+def _site(judgement: Judgement, rows: Array, errors: Array, measures: Sequence[float] = ()) -> Site:
+    """The signature projects the errors on fixed random directions. Another run moves each by under 1."""
+    ratio = judgement.ratio
+    signs = np.random.RandomState(0).choice([-1.0, 1.0], (4, errors.size))
+    projections = signs @ errors.ravel() / (2 * np.sqrt(errors.size))
+    return Site(
+        key="",
+        rows=ranges(rows),
+        clear_rows=ranges(rows[ratio[rows].max(1) > 2]),
+        signature=[round(float(x), 2) for x in [*projections, *measures]],
+        digest=digest(np.flatnonzero(np.isinf(ratio)).tolist()) if np.isinf(ratio).any() else "",
+    )

@@ -48,8 +48,13 @@ class Site(Struct, kw_only=True):
 
     @property
     def estimated(self) -> bool:
-        """It rests on statistics. Then the signature has measures of the noise, after any projections."""
+        """It rests on statistics. Then the signature has measures of its own, after any projections."""
         return len(self.signature) not in (0, 4)
+
+    @property
+    def borderline(self) -> bool:
+        """It fails by so little, in each row and in all together, that it may come and go."""
+        return bool(self.rows) and not self.clear_rows and not (self.estimated and self.signature[-1] > 1)
 
 
 class Finding(Struct, kw_only=True):
