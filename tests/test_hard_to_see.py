@@ -95,6 +95,11 @@ def test_torch_draws_that_cannot_be_replaced_one_for_one(draw, faults):
     assert (report.error, [finding.diagnosis for finding in report.findings]) == ("", faults)
 
 
+def test_a_loop_without_noise_is_told_that_its_noise_is_off_and_not_its_mean():
+    (finding,) = alphabar.check(edited(Ancestral, "* z", "* 0")).subjects[0].findings
+    assert "the weight of the noise is 0," in finding.message
+
+
 def test_a_slight_bias_is_stated_as_an_average():
     subject = edited(Ancestral, *HIDDEN, "box_muller(shape)", "(box_muller(shape) + 0.06)")
     (finding,) = alphabar.check(subject).subjects[0].findings

@@ -9,6 +9,7 @@ from ..conventions import CHOICES, LEARNED, Conventions, combinations
 from ..dtypes import Array
 from .clipping import suggested_clips
 from .exam import Exam
+from .recording import LOUD
 
 NEVER_DETECTED = ("prediction", "eta", "decoder")
 _PROBE_ROWS = 24
@@ -99,7 +100,12 @@ def detect(exam: Exam, trials: list[Trial], fixed: Conventions) -> list[Judgemen
         conventions, judgements = better, [judge(trial, better) for trial in trials]
         tried.append(judgements)
     # Probes of failing rows alone can favour a choice that is worse on the whole.
-    return min(tried[::-1], key=lambda each: sum(_excess(j.ratio) for j in each)) if tried[1:] else judgements
+    return min(tried[::-1], key=_whole_misfit) if tried[1:] else judgements
+
+
+def _whole_misfit(judgements: list[Judgement]) -> float:
+    """Without a loud run, where a wrong mean and missing noise do not weigh as they do in a real one."""
+    return sum(_excess(j.ratio) for j in judgements if not j.trial.case.id.endswith(LOUD))
 
 
 def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[str, ...]) -> Conventions:
