@@ -198,3 +198,30 @@ def test_only_a_steady_refusal_of_zero_snr_is_no_fault(error, times, verdict):
             return super().q_sample(x0, t, noise)
 
     assert alphabar.check(Picky).subjects[0].verdict == verdict
+
+
+FRAIL_LOOP = """
+import os
+import numpy as np
+
+class Mine:
+    betas = np.linspace(1e-3, 0.1, 100)
+
+    def sample(self, model, shape):
+        with open("calls", "a") as calls:
+            calls.write("x")
+        if os.path.getsize("calls") == {fatal_call}:
+            os._exit(0)
+        x, alpha_bars = np.random.randn(*shape), np.cumprod(1 - self.betas)
+        for t, beta in reversed(list(enumerate(self.betas))):
+            eps = model(x.astype(np.float32), t)
+            x = (x - beta / (1 - alpha_bars[t]) ** 0.5 * eps) / (1 - beta) ** 0.5
+            x += (t > 0) * beta**0.5 * np.random.randn(*shape)
+        return x
+"""
+
+
+@pytest.mark.parametrize("fatal_call", range(1, 8))
+def test_a_loop_that_ends_its_process_in_any_one_run_fails(tmp_path, fatal_call):
+    status, report = finish(tmp_path, FRAIL_LOOP.format(fatal_call=fatal_call))
+    assert (status, [finding["id"] for finding in report["findings"]]) == (1, ["sample-crash"])

@@ -77,14 +77,20 @@ def run_once(exam: Exam, setting: Setting, dtype: str, noise: Array | None) -> t
     return recording, reply
 
 
+def _run_aside(exam: Exam, setting: Setting, dtype: str, noise: Array | None) -> tuple[Recording, Reply]:
+    """A run whose steps are not judged. A crash or a hang in it counts all the same."""
+    recording, reply = run_once(exam, setting, dtype, noise)
+    if reply.fatal:
+        exam.broke("sample", recording.name, dtype, reply, f"with N = {setting.steps}")
+    return recording, reply
+
+
 def opening(exam: Exam, setting: Setting, dtype: str) -> Recording | None:
     """The first steps of a run on many elements. A program cannot be stopped in mid-loop, so it gets none."""
     # The instance is left in mid-loop, so it is one that nothing else uses.
     if exam.command or exam.driver.create(exam.creation(setting.schedule, dtype, fresh=True)).outcome != "ok":
         return None
-    recording, reply = run_once(exam, setting._replace(tag=_OPENING), dtype, None)
-    if reply.fatal:
-        exam.broke("sample", recording.name, dtype, reply, f"with N = {setting.steps}")
+    recording = _run_aside(exam, setting._replace(tag=_OPENING), dtype, None)[0]
     return recording if len(recording.states) == _OPENING_CALLS < setting.steps else None
 
 
@@ -100,17 +106,15 @@ def replacement_sign(exam: Exam, setting: Setting, dtype: str) -> float | None:
     """The sign with which the steps take replaced noise, or None if their draws cannot be replaced."""
     if not exam.driver.intercepts:
         return None
-    first, reply = run_once(exam, setting, dtype, NOISE)
-    if reply.fatal:
-        exam.broke("sample", first.name, dtype, reply, f"with N = {first.count}")
+    first, reply = _run_aside(exam, setting, dtype, NOISE)
     if reply.outcome != "ok" or not first.labels or first.start_scale() is None:
         return None
     whole_draws, rest = np.divmod(reply.draws, START.size)
     if rest.any() or whole_draws.sum() > len(first.labels) + 1:
         return None
-    if not np.array_equal(first.states, run_once(exam, setting, dtype, NOISE)[0].states, equal_nan=True):
+    if not np.array_equal(first.states, _run_aside(exam, setting, dtype, NOISE)[0].states, equal_nan=True):
         return None
-    nudged = run_once(exam, setting, dtype, NOISE + _NUDGE)[0]
+    nudged = _run_aside(exam, setting, dtype, NOISE + _NUDGE)[0]
     if len(nudged.states) > 1 and _rearranged(first, nudged):
         return None
     added = first.states[1][0, NOISE_COLUMN]
