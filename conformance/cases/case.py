@@ -48,6 +48,11 @@ class Case:
         return math.prod(self.shape)
 
     @property
+    def noisy(self) -> Array:
+        """Marks the rows that may add noise: all but the steps that land on clean data."""
+        return (self.s > 0) | (not self.op.is_step)
+
+    @property
     def most_noise(self) -> Array:
         """For each row, the largest σ of any convention: that of the forward process over the move."""
         alpha_bar = self.schedule.alpha_bar

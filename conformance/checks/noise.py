@@ -26,7 +26,7 @@ def _silent(case: Case, rows: Array) -> Case:
 
 def noisy_rows(case: Case) -> Array:
     """Up to four rows at different steps that add noise, the latest first."""
-    rows = np.flatnonzero(case.s > 0) if case.op.is_step else np.arange(len(case))
+    rows = np.flatnonzero(case.noisy)
     rows = rows[np.unique(case.t[rows], return_index=True)[1]][::-1]
     return spread(rows, 4)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cases.case import NOISE_COLUMN, Case
+from ..cases.case import NOISE_COLUMN
 from ..cases.judge import STANDARD_ERRORS, Judgement, lean
 from ..dtypes import ROUNDOFF, Array
 from ..exams.exam import digest
@@ -34,9 +34,9 @@ def coarse_site_of(judgement: Judgement, rows: Array) -> Site:
     case = judgement.trial.case
     got, want = judgement.trial.got[:, NOISE_COLUMN], judgement.want[:, NOISE_COLUMN]
     allowed = (
-        judgement.allowed + 8 * np.nan_to_num(np.fmax(got, case.most_noise * _noisy(case)), posinf=0)[:, None]
+        judgement.allowed + 8 * np.nan_to_num(np.fmax(got, case.most_noise * case.noisy), posinf=0)[:, None]
     )
-    allowed[~_noisy(case), NOISE_COLUMN] = judgement.allowed[~_noisy(case), NOISE_COLUMN]  # any noise shows
+    allowed[~case.noisy, NOISE_COLUMN] = judgement.allowed[~case.noisy, NOISE_COLUMN]  # any noise shows
     ratio = np.where(judgement.ratio > 0, judgement.ratio * (judgement.allowed / allowed), 0)
     # σ counts only if neighbouring steps agree on it, as they do not if each has a few distinct draws.
     order = np.argsort(case.t)
@@ -44,10 +44,6 @@ def coarse_site_of(judgement: Judgement, rows: Array) -> Site:
     steady = len(scales) >= 20 and np.median(abs(np.diff(scales))) < 0.2
     least, pooled = (0.5, abs(np.median(scales)) / np.log(2.5)) if steady else (np.inf, 0.0)
     return _estimated_site(replace(judgement, allowed=allowed, ratio=ratio), rows, least, pooled)
-
-
-def _noisy(case: Case) -> Array:
-    return case.s > 0 if case.op.is_step else np.ones(len(case), bool)
 
 
 def _in_budgets(judgement: Judgement) -> Array:
@@ -66,7 +62,7 @@ def _estimated_site(judgement: Judgement, rows: Array, least: float, pooled: flo
     `least` is the smallest change in log σ that counts. `pooled` is over 1 if the rows together fail clearly.
     """
     trial, errors = judgement.trial, _in_budgets(judgement)
-    size, noisy = abs(errors).max(1, keepdims=True), _noisy(trial.case)
+    size, noisy = abs(errors).max(1, keepdims=True), trial.case.noisy
     logs = np.log(np.clip(np.nan_to_num(trial.got[noisy, NOISE_COLUMN]), 1e-4, 1e4))
     measures = [
         _squashed(size, _ESTIMATES_SHARE).mean(),

@@ -128,8 +128,8 @@ def _descend(exam: Exam, probes: list[Trial], start: Conventions, free: tuple[st
                 free_hand = group is None or (
                     candidate["sampler"] != best["sampler"] and exam.names(op.name, "eta")
                 )
-                needed = 0.75 * misfit[0] if free_hand else _chance(probes, best)
-                if score < misfit and misfit[0] - score[0] >= needed:
+                gain = misfit[0] - score[0]
+                if score < misfit and gain >= (0.75 * misfit[0] if free_hand else _chance(probes, best)):
                     best, misfit = candidate, score
         if best == before:
             break

@@ -62,12 +62,11 @@ class Recording:
     complaint: tuple[str | None, str] | None = None  # why it was stopped, with a diagnosis
 
     def _targets(self, kind: str) -> Array:
-        shape = (ROWS, math.prod(self.shape[1:]))
-        if not self.name.endswith(LOUD) or ROUNDOFF[kind] > CONFORMANT:  # 16 bits would overflow
-            return np.tile(_TARGETS, (ROWS, shape[1] // len(_TARGETS)))
-        targets = np.tile(_LOUD_TARGETS[len(self.labels) % 2], (ROWS, shape[1] // len(_TARGETS)))
+        loud = self.name.endswith(LOUD) and ROUNDOFF[kind] <= CONFORMANT  # 16 bits would overflow
+        pattern = _LOUD_TARGETS[len(self.labels) % 2] if loud else _TARGETS
+        targets = np.tile(pattern, (ROWS, math.prod(self.shape[1:]) // len(pattern)))
         # Rows that are judged apart differ in size, which shows a threshold that is taken over the batch.
-        return targets * [[1], [0.25]] if self.copies == 1 else targets
+        return targets * [[1], [0.25]] if loud and self.copies == 1 else targets
 
     def __call__(self, call: ModelCall) -> Array | None:
         told = sorted(set(np.asarray(call.t, dtype=np.float64).ravel().tolist()))
