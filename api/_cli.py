@@ -50,7 +50,7 @@ def _program(
     """
 
 
-def _print(report: "Report", verbose: bool, *files: Path | None) -> None:
+def _print(report: Report, verbose: bool, *files: Path | None) -> None:
     from alphabar.conformance.outputs import STDOUT
     from alphabar.conformance.reports import terminal
 
@@ -90,7 +90,7 @@ def check(
 
     with progress_bar() as (progress, remove_bar):
 
-        def show(report: "Report") -> None:
+        def show(report: Report) -> None:
             remove_bar()
             _print(report, verbose, json, junit, html, write_baseline)
 

@@ -7,14 +7,12 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ParamSpec, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from alphabar.conformance.errors import CannotRun
 
 if TYPE_CHECKING:
     from rich.text import Text
-
-P = ParamSpec("P")
 
 
 def prepare() -> None:
@@ -34,7 +32,7 @@ def prepare() -> None:
         signal.signal(each, unwind)
 
 
-def exits(command: Callable[P, int]) -> Callable[P, None]:
+def exits[**P](command: Callable[P, int]) -> Callable[P, None]:
     """Exit with the status that `command` returns, or with 2 if it raises."""
 
     @functools.wraps(command)
@@ -55,7 +53,7 @@ def exits(command: Callable[P, int]) -> Callable[P, None]:
     return guarded
 
 
-def say(text: "str | Text", stream: TextIO | None = None) -> None:
+def say(text: str | Text, stream: TextIO | None = None) -> None:
     """Print, in colour on a terminal."""
     stream = stream or sys.stdout
     if not isinstance(text, str):

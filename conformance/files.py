@@ -5,17 +5,14 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from .errors import CannotRun
 from .limits import MAX_FILE_BYTES
 
-T = TypeVar("T")
 
-
-def read_json(path: Path, kind: type[T], what: str) -> T:
+def read_json[T](path: Path, kind: type[T], what: str) -> T:
     """Read `path` as `kind`. `what` names it in errors, as in "a baseline"."""
     try:
         with path.open("rb") as file:

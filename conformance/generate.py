@@ -21,6 +21,7 @@ from .ops import OPS, TABLES
 from .oracle import schedules, spacings
 from .reports.report import Report
 
+_DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _CLIPS: list[Conventions] = [{"clip": 1.0}, {"clip": "dynamic", "dynamic_max": 8.0}]
 _VARIANCES: list[Conventions] = [{"variance": name} for name in ("beta", "learned_range", "learned")]
 _DDIM: list[Conventions] = [*_CLIPS, {"clip": 1.0, "clipped_epsilon": "kept"}, {"final_alpha_bar": "first"}]
@@ -136,7 +137,9 @@ def files() -> dict[str, bytes]:
         "baseline": Baseline,
     }
     kinds |= {"operation": VectorFile, "schedules": ScheduleFile, "timesteps": TimestepFile, "report": Report}
-    schemas = {name: msgspec.json.encode(msgspec.json.schema(kind)) for name, kind in kinds.items()}
+    schemas = {
+        name: msgspec.json.encode(_DIALECT | msgspec.json.schema(kind)) for name, kind in kinds.items()
+    }
     return {f"vectors/{name}.json": msgspec.json.encode(x) + b"\n" for name, x in vectors.items()} | {
         f"schemas/{name}.schema.json": msgspec.json.format(x, indent=1) + b"\n" for name, x in schemas.items()
     }

@@ -14,23 +14,27 @@ concurrency:
 
 jobs:
   tox:
-    name: ${{ matrix.env }} on Python ${{ matrix.python }}
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
+    name: ${{ matrix.env }} on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
-        env: [numpy, torch, jax, tensorflow]
+        os: [ubuntu-latest]
+        env: [lint, type, numpy, torch, jax, tensorflow, all, py314-numpy]
         include:
-          - { python: "3.11", env: all }
-          - { python: "3.11", env: lint }
-          - { python: "3.11", env: type }
+          - { os: windows-latest, env: numpy }
+          - { os: macos-latest, env: numpy }
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |
+            3.14
+            3.15
+      - uses: actions/setup-node@v7
+        with:
+          node-version: 26
       - run: python -m pip install tox
       - run: tox -e ${{ matrix.env }}
 
@@ -39,14 +43,14 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 10
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - run: python -m pip install tox
       - run: tox
         working-directory: examples/user_project
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: conformance-report

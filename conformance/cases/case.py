@@ -59,7 +59,7 @@ class Case:
         start = 1.0 if self.op.name == "q_sample" else alpha_bar[self.s]
         return np.asarray(np.sqrt(abs(1 - alpha_bar[self.t] / start)))
 
-    def rows(self, index: Array) -> "Case":
+    def rows(self, index: Array) -> Case:
         return replace(
             self,
             t=self.t[index],

@@ -1,6 +1,6 @@
 """Holds a subject's answers to the tolerance rule (spec/tolerance.md)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Trial:
     got: Array
     standard_error: Array | None = None  # where `got` is an estimate from many noisy draws
 
-    def rows(self, index: Array) -> "Trial":
+    def rows(self, index: Array) -> Trial:
         error = None if self.standard_error is None else self.standard_error[index]
         return replace(self, case=self.case.rows(index), got=self.got[index], standard_error=error)
 
@@ -38,9 +38,7 @@ class Trial:
         if len(self.outputs) == 1:
             return answers[self.outputs[0]]
         parts = [answers[name] for name in self.outputs]
-        return Golden(
-            *(np.hstack([getattr(part, name) for part in parts]) for name in Golden.__annotations__)
-        )
+        return Golden(*(np.hstack([getattr(part, each.name) for part in parts]) for each in fields(Golden)))
 
     def output_at(self, column: int) -> str:
         if len(self.outputs) == self.got.shape[1]:

@@ -27,7 +27,7 @@ class Values(Struct, forbid_unknown_fields=True):
     table_scale: list[list[float | None]]
 
     @classmethod
-    def of(cls, golden: Golden) -> "Values":
+    def of(cls, golden: Golden) -> Values:
         """Scales are rounded up to three digits, which keeps the files small and alike everywhere."""
         data, table = (
             [[float(f"{x * 1.005:.3g}") if math.isfinite(x) else None for x in row] for row in scale]

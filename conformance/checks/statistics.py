@@ -18,7 +18,7 @@ class Flaw(NamedTuple):
     dependent: bool = False  # the draws are not independent
     size: float | None = None  # in units of what two runs do not differ by
 
-    def of(self, subject: str) -> "Flaw":
+    def of(self, subject: str) -> Flaw:
         return self._replace(text=f"{subject} {self.text}")
 
 

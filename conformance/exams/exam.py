@@ -37,7 +37,7 @@ class Symptom:
     coarse_site: Site | None = None  # of an estimate: what still holds if its draws are not independent
     reproduce: Callable[[], str] = str
     merit: tuple[float, ...] = ()  # as the example to show; the greatest wins
-    root: "Symptom | None" = None  # what this is a consequence of
+    root: Symptom | None = None  # what this is a consequence of
 
 
 @dataclass

@@ -28,7 +28,7 @@ class Golden:
     data_scale: Array
     table_scale: Array
 
-    def rows(self, index: Array) -> "Golden":
+    def rows(self, index: Array) -> Golden:
         return Golden(self.want[index], self.data_scale[index], self.table_scale[index])
 
 

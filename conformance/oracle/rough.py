@@ -1,7 +1,5 @@
 """Running error analysis: a float64 value that carries how far rounding could have moved it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

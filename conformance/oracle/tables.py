@@ -84,7 +84,7 @@ class Tables:
         self._ab_t, self._ab_s = self._alpha_bar(t, s), self._alpha_bar(s, t)
         self._beta = self._step_beta(t)
 
-    def moved(self, t: Array, s: Array) -> "Tables":
+    def moved(self, t: Array, s: Array) -> Tables:
         """The same tables at other levels."""
         return type(self)(self.schedule, t, s, self.conventions, self.form)
 

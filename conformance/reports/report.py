@@ -63,7 +63,10 @@ class Finding(Struct, kw_only=True):
     id: str
     op: str
     diagnosis: str | None
-    message: str
+    message: str  # one plain sentence
+    effect: str = ""  # what it does to a sample
+    when: str = ""  # the steps, step counts or settings at which it happens
+    remedy: str = ""  # the change that mends it
     requirement: str = ""
     equation: str = ""
     settings: list[str] = []  # the configurations that show it; empty for a subject that has only one
@@ -101,15 +104,26 @@ class Curve(Struct, kw_only=True):
     ratio: list[Value]
 
 
+class LevelCurve(Struct, kw_only=True):
+    """The share of noise, σ / (α + σ), at each model call of one run and then in its result."""
+
+    configuration: str
+    steps: int
+    labelled: list[Value]  # what the label claims
+    actual: list[Value]  # what the input has
+
+
 class Configuration(Struct, kw_only=True):
     label: str
     verdict: Verdict
     conventions: dict[str, Any]
+    summary: str = ""  # what it is, in a line
 
 
 class SubjectReport(Struct, kw_only=True):
     name: str
     verdict: Verdict
+    summary: str = ""  # what it is, in a line; may be empty where there are many configurations
     grade: Grade | None = None
     conventions: dict[str, Any] = {}  # declared and detected; those that all configurations share
     values_checked: int = 0
@@ -125,6 +139,9 @@ class SubjectReport(Struct, kw_only=True):
     configurations: list[Configuration] = []
     coverage: list[Coverage] = []
     curves: list[Curve] = []
+    levels: list[LevelCurve] = []
+    order: float | None = None  # the measured order of convergence
+    left_out: list[str] = []  # the classes of a library that were not checked, each with its reason
 
     @property
     def fails_as_known(self) -> bool:

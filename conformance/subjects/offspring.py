@@ -25,5 +25,5 @@ class Offspring:
     def _has(self, process: psutil.Process) -> bool:
         try:
             return self._mark in process.environ()
-        except (psutil.Error, OSError):
+        except psutil.Error, OSError:
             return False
