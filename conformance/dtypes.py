@@ -29,5 +29,10 @@ def rounded(values: Array, dtype: str) -> Array:
 
 
 def exact_in_all(values: Array) -> Array:
-    """Nearby numbers that every dtype holds exactly, without subnormals."""
-    return np.where(np.abs(values) < TINY["float16"], 0.0, rounded(values, "bfloat16"))
+    """Nearby numbers that every dtype holds exactly, without subnormals.
+
+    A cast from float64 to bfloat16 rounds once in some releases of ml_dtypes, and twice in others. Each of
+    these two casts has one meaning.
+    """
+    nearby = rounded(values.astype(np.float32), "bfloat16")
+    return np.where(np.abs(values) < TINY["float16"], 0.0, nearby)

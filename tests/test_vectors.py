@@ -10,7 +10,7 @@ import pytest
 from alphabar import Diffusion, schedules, spec
 from alphabar.backends import BACKENDS, to_numpy
 from alphabar.conformance import generate
-from alphabar.conformance.cases import vectors
+from alphabar.conformance.cases import plan, vectors
 from alphabar.conformance.dtypes import ACCURATE, DTYPES, ROUNDOFF, TINY, exact_in_all
 from alphabar.conformance.ops import OPS, OTHER_CHECKS, requirement_of
 
@@ -36,6 +36,37 @@ def test_generated_files_are_fresh():
     assert not stale, "run: python -m alphabar.conformance.generate"
 
 
+def test_an_input_beside_a_tie_is_rounded_through_float32():
+    ties = np.array([1 + 2**-8, 1 + 3 * 2**-8])
+    for nudge in (-(2**-40), 0, 2**-40):
+        assert exact_in_all(ties + nudge).tolist() == [1, 1 + 2**-6]
+
+
+@pytest.mark.parametrize("factor", [1 - 2**-50, 1 + 2**-50])
+def test_no_input_depends_on_the_last_bits_of_a_logarithm(monkeypatch, factor):
+    """A normal draw is the one step of making an input that IEEE 754 does not fix."""
+
+    class Nudged(np.random.RandomState):
+        def standard_normal(self, size):
+            return super().standard_normal(size) * factor
+
+    def made():
+        ops = [op for name, op in OPS.items() if (spec.VECTORS / f"{name}.json").exists() and op.arrays]
+        return [x.tolist() for op in ops for case in plan.golden_cases(op) for x in case.inputs.values()]
+
+    plain = made()
+    monkeypatch.setattr(np.random, "RandomState", Nudged)
+    assert len(plain) > 100
+    assert made() == plain
+
+
+@pytest.mark.parametrize("path", sorted(spec.SCHEMAS.glob("*.json")), ids=lambda path: path.stem)
+def test_each_schema_declares_its_dialect(path):
+    schema = json.loads(path.read_bytes())
+    assert jsonschema.validators.validator_for(schema, default=None) is jsonschema.Draft202012Validator
+    jsonschema.Draft202012Validator.check_schema(schema)
+
+
 def test_vectors_are_small():
     assert sum(path.stat().st_size for path in FILES) < 10_000_000
 
@@ -46,7 +77,7 @@ def test_a_stock_parser_reads_each_file_and_it_fits_its_schema(path):
         assert abs(int(text)) <= 2**53
         return int(text)
 
-    content = json.loads(path.read_text(), parse_constant=pytest.fail, parse_int=integer)
+    content = json.loads(path.read_text(encoding="utf-8"), parse_constant=pytest.fail, parse_int=integer)
     assert content["spec"] == spec.VERSION
     if "cases" in content:
         assert len({case["id"] for case in content["cases"]}) == len(content["cases"])
@@ -65,7 +96,7 @@ def test_inputs_are_exact_in_every_dtype(op):
 
 
 def test_every_requirement_that_is_cited_is_in_the_text():
-    text = "".join(path.read_text() for path in spec.ROOT.glob("*.md"))
+    text = "".join(path.read_text(encoding="utf-8") for path in spec.ROOT.glob("*.md"))
     defined = re.findall(r"^#+ ([A-Z]+-\d+):", text, re.MULTILINE)
     cited = set(re.findall(r"\b(?!UTF)[A-Z]{3,5}-\d+\b", text)) | {
         requirement_of(name)[0] for name in (*OPS, *OTHER_CHECKS)
