@@ -194,7 +194,7 @@ def init(
     from alphabar.conformance.exports import write_subject
 
     write_subject(file, template)
-    say(f"Wrote {file}. Fill it in, then run: alphabar check {shlex.quote(f'{file}:Mine')}")
+    say(f"Wrote {file}. Fill it in, then run: alphabar check {shlex.quote(f'{file.as_posix()}:Mine')}")
     return 0
 
 

@@ -15,10 +15,34 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 
+class _Stream(io.TextIOWrapper):
+    """A standard stream in UTF-8, which holds the formulas' letters. Its failure changes no exit status."""
+
+    def write(self, text: str) -> int:
+        try:
+            super().write(text)
+        except OSError as error:
+            self._abandon(error)
+        self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        except OSError as error:
+            self._abandon(error)
+
+    def _abandon(self, error: OSError) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader may leave, as `head` does
+            say(f"warning: the output was cut short: {error.strerror}", sys.stderr)
+
+
 def prepare() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # the formulas' letters are not in every encoding
-            stream.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = (
+        _Stream(each.buffer if each else io.FileIO(os.devnull, "w"), "utf-8", "backslashreplace")
+        for each in (sys.stdout, sys.stderr)  # None if it is closed
+    )
     stops = [signal.SIGINT, signal.SIGTERM]
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
         stops.append(signal.SIGHUP)
@@ -47,7 +71,6 @@ def exits[**P](command: Callable[P, int]) -> Callable[P, None]:
         except Exception:
             say(f"{traceback.format_exc()}error: this is a fault in alphabar itself", sys.stderr)
             status = 2
-        _send("", sys.stdout)  # a flush that fails at exit would change the status
         sys.exit(status)
 
     return guarded
@@ -63,13 +86,4 @@ def say(text: str | Text, stream: TextIO | None = None) -> None:
         with console.capture() as captured:
             console.print(text, end="")
         text = captured.get()
-    _send(f"{text}\n", stream)
-
-
-def _send(text: str, stream: TextIO) -> None:
-    """A reader that has left, as `head` does, is no error."""
-    try:
-        stream.write(text)
-        stream.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    stream.write(f"{text}\n")

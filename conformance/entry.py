@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from .errors import CannotRun
 from .files import read_json
 from .outputs import Location, Outputs
 from .reports.report import Report
+from .subjects import shell
 
 Show = Callable[[Report], None]
 
@@ -86,5 +86,5 @@ def _files_named(subjects: list[Any], commands: list[str]) -> list[Path]:
     names = [re.sub(r"(?<=\.py):[\w.]+$", "", str(each)) for each in subjects if isinstance(each, str | Path)]
     for command in commands:
         with contextlib.suppress(ValueError):  # the runner explains a command that cannot be split
-            names += shlex.split(command)
+            names += shell.words(command)
     return [Path(name) for name in names if os.path.isfile(name)]

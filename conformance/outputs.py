@@ -1,15 +1,15 @@
 """The files that a run writes: checked before it starts, and written whatever becomes of each other."""
 
-import contextlib
 import os
 import re
+import stat
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from .baselines import baseline
 from .errors import CannotRun
-from .files import write_atomically
+from .files import read_json, write_atomically
 from .reports import json_text, junit
 from .reports.report import Report
 
@@ -26,17 +26,33 @@ def _html(report: Report) -> str:
     return html.render(report)
 
 
+def _mode(path: Path) -> int:
+    """0 if nothing is there. Unlike `Path.is_dir` and its kind, it raises for a path that cannot exist."""
+    try:
+        return path.stat().st_mode
+    except FileNotFoundError, NotADirectoryError:
+        return 0
+
+
 def _obstacle(path: Path) -> str:
-    if path.is_dir():
-        return "it is a folder"
-    if path.exists() and not os.access(path, os.W_OK):
-        return "it is read-only"
-    if path.exists() and not path.is_file():
-        return ""
-    folder = next(each for each in path.resolve().parents if each.exists())
-    if not folder.is_dir():
-        return f"{folder} is not a folder"
+    if mode := _mode(path):
+        return (
+            "it is a folder" if stat.S_ISDIR(mode) else "" if os.access(path, os.W_OK) else "it is read-only"
+        )
+    path = path.resolve()
+    folder = next(filter(_mode, path.parents), None)
+    if folder is None or not folder.is_dir():
+        return f"{folder or path.anchor} is not a folder"
+    for name in path.relative_to(folder).parts:
+        _mode(folder / name)  # a name that is too long shows only in a folder that exists
     return "" if os.access(folder, os.W_OK | os.X_OK) else f"{folder} is read-only"
+
+
+def _is_baseline(path: Path) -> bool:
+    try:
+        return path.is_file() and bool(read_json(path, baseline.Baseline, "a baseline"))
+    except CannotRun:
+        return False
 
 
 def check_paths(paths: Mapping[str, Path], inputs: Iterable[Location] = ()) -> None:
@@ -45,13 +61,15 @@ def check_paths(paths: Mapping[str, Path], inputs: Iterable[Location] = ()) -> N
     for option, path in paths.items():
         try:
             problem = "" if path == STDOUT else _obstacle(path)
-        except (OSError, RuntimeError) as error:  # a name that is too long, or a loop of links
-            problem = str(error)
-        place = os.path.realpath(path)
+            place = os.path.realpath(path)
+        except (OSError, ValueError) as error:  # a name that is too long, a loop of links, a null byte
+            raise CannotRun(f"{option} cannot write {path}: {error}") from error
         if place in taken and place != os.devnull:
             problem = f"it is {taken[place]}"
         elif _TARGET.fullmatch(path.name):
             problem = f"that looks like a target; is the file name after {option} missing?"
+        elif option != "--write-baseline" and path != STDOUT and _is_baseline(path):
+            problem = "it is a baseline. To use it, give --baseline; to renew it, --write-baseline"
         if problem:
             raise CannotRun(f"{option} cannot write {path}: {problem}")
         taken[place] = f"also the file of {option}"
@@ -61,8 +79,13 @@ def write(path: Path, text: str) -> None:
     if path != STDOUT:
         write_atomically(path, text)
         return
-    with contextlib.suppress(BrokenPipeError):  # the reader wants no more
+    try:
         sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        pass  # the reader wants no more
+    except OSError as error:
+        raise CannotRun(f"cannot write to standard output: {error.strerror}") from error
 
 
 class Outputs:

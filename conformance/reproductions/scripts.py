@@ -11,6 +11,7 @@ from ..dtypes import Array
 from ..exams import calls
 from ..exams.exam import Exam
 from ..oracle.tables import Schedule
+from ..subjects import shell
 from ..subjects.wire import PROTOCOL, wire
 
 _LINEAR = "np.linspace(1e-4, 0.02, 1000)"
@@ -120,7 +121,7 @@ def for_command(exam: Exam, case: Case, dtype: str, rows: Array, expected: str) 
     return "\n".join(
         [
             f"# In the last line of output, {expected}",
-            f"{shlex.join(shlex.split(exam.command or ''))} <<'END'",
+            f"{shlex.join(shell.words(exam.command or ''))} <<'END'",
             *lines,
             "END",
         ]

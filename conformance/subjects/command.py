@@ -1,7 +1,6 @@
 """A subject in any language, behind the JSON-lines protocol of spec/protocol.md."""
 
 import re
-import shlex
 from collections import deque
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from ..dtypes import DTYPES, Array, rounded
 from ..errors import CannotRun
 from ..limits import MAX_LINE_BYTES
 from ..ops import ARGUMENTS
+from . import shell
 from .child import Child
 from .describe import description
 from .messages import Calls, Create, Family, Load, Lost, ModelCall, Reply
@@ -32,7 +32,7 @@ class CommandChannel:
         self._waiting: deque[dict[str, Any]] = deque()
         self._asked: dict[str, Any] = {}
         try:
-            words = shlex.split(command)
+            words = shell.words(command)
             if not words:
                 raise ValueError("it is empty")
             self.child = Child(words)

@@ -16,14 +16,21 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def _die_with(parent: int) -> None:
-    """The parent kills this process when it can; this covers a parent that was itself killed outright."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
+def _die_with(pid: int) -> None:
+    """The checker kills this process when it can; this covers a checker that was itself killed outright.
+
+    It need not be the parent: on Windows, the launcher of a virtual environment stands between the two.
+    """
+    with contextlib.suppress(psutil.NoSuchProcess):
+        checker = psutil.Process(pid)
+        while checker.is_running() and checker.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.25)
     for each in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             each.kill()
-    os.killpg(0, signal.SIGKILL)
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    psutil.Process().kill()
 
 
 def main() -> None:
@@ -33,6 +40,9 @@ def main() -> None:
     os.dup2(2, 1)
     if sys.platform == "linux":  # a daemon that the subject starts stays among this process's children
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # Left to themselves, JAX and TensorFlow each take most of a GPU's memory at their first use.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_die_with, args=(int(sys.argv.pop()),), daemon=True).start()
 

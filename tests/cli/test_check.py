@@ -82,11 +82,16 @@ def test_a_fault_in_alphabar_is_status_2_with_a_traceback(cli, monkeypatch, faul
         ("--json tiny.py:Right", "is the file name after --json missing"),
         ("config.json --json config.json", "an input of this run"),
         ("--command=notes.txt --json notes.txt", "an input of this run"),
-        ("tiny.py:Right --baseline known.json --json known.json", "an input of this run"),
+        ("tiny.py:Right --baseline known.json --json known.json", "it is a baseline"),
         ("tiny.py:Right --baseline absent.json", "cannot read absent.json"),
         ("tiny.py:Right --baseline config.json", "config.json is not a baseline"),
         ("tiny.py:Right --write-baseline notes.txt", "would lose what it holds"),
         (f"tiny.py:Right --json {'a' * 300}", "name too long"),
+        (f"tiny.py:Right --json new/{'a' * 300}/a.json", "name too long"),
+        ("tiny.py:Right --json loop", "symbolic links"),
+        ("tiny.py:Right --json a\0b", "null"),
+        ("tiny.py:Right --json known.json", "it is a baseline"),
+        ("tiny.py:Right --html known.json", "it is a baseline"),
     ],
 )
 def test_a_bad_path_is_refused_before_the_run(cli, project, monkeypatch, arguments, said):
@@ -95,10 +100,12 @@ def test_a_bad_path_is_refused_before_the_run(cli, project, monkeypatch, argumen
     Path("known.json").write_text('{"format": 1, "subjects": []}')
     os.symlink("tiny.py", "link")
     before = {path: path.read_bytes() for path in project.iterdir()}
+    os.symlink("loop", "loop")
     monkeypatch.setattr(runner, "run", lambda *_, **__: pytest.fail("the run started"))
     run = cli("check", *arguments.split())
     assert run.exit_code == 2
     assert said in run.stderr
+    os.remove("loop")
     assert {path: path.read_bytes() for path in project.iterdir()} == before
 
 
@@ -115,6 +122,12 @@ def test_a_file_that_is_replaced_keeps_its_permissions(cli):
     Path("report.json").touch(0o600)
     assert cli("check", "tiny.py:Right", "--json", "report.json").exit_code == 0
     assert Path("report.json").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_report_replaces_an_older_report(cli, stored):
+    Path("report.json").write_bytes(stored.read_bytes())
+    assert cli("check", "tiny.py:Right", "--json", "report.json").exit_code == 0
+    assert [each["name"] for each in saved()["subjects"]] == ["tiny.py:Right"]
 
 
 def test_json_on_standard_output_stands_alone(cli):

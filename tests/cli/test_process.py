@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -65,7 +64,7 @@ def test_a_signal_stops_every_child_and_keeps_the_old_report(stop):
 
 
 def test_progress_shows_on_a_terminal():
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     shown = b""
     command = [*COMMAND, "check", "tiny.py:Right"]
@@ -87,10 +86,42 @@ def test_a_log_gets_lines_of_progress_only_in_a_long_run(cli, monkeypatch):
     assert "25%] tiny.py:Right q_sample\n" in cli("check", "tiny.py:Right").stderr
 
 
-def test_an_ascii_terminal_gets_the_whole_report(python, stored):
-    run = python("-m", "alphabar", "report", stored, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert (run.returncode, run.stderr) == (2, "")
-    assert run.stdout.endswith("Could not run.\n")
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_formulas_are_printed_as_letters_in_any_locale(python, encoding):
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    run = python("-m", "alphabar", "explain", "POST-1", env=environment, encoding="utf-8")
+    assert (run.returncode, run.stderr) == (0, "")
+    assert "ᾱ" in run.stdout
+
+
+needs_full = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+
+
+def redirected(arguments, redirection):
+    return subprocess.run(
+        ["sh", "-c", f'"$@" {redirection}', "sh", *COMMAND, *arguments.split()],
+        capture_output=True,
+        text=True,
+    )
+
+
+@needs_full
+@pytest.mark.parametrize("redirection", [">&-", ">/dev/full", ">&- 2>&-", ">/dev/full 2>&1"])
+@pytest.mark.parametrize(
+    ("arguments", "status"), [("--help", 0), ("check tiny.py:Right", 0), ("check tiny.py:Wrong", 1)]
+)
+def test_a_closed_or_full_output_changes_no_status(arguments, status, redirection):
+    run = redirected(arguments, redirection)
+    warning = "warning: the output was cut short: No space left on device\n"
+    assert (run.returncode, run.stderr) == (status, warning if redirection == ">/dev/full" else "")
+
+
+@needs_full
+def test_a_report_that_is_lost_on_a_full_output_is_an_error():
+    run = redirected("check tiny.py:Right --json -", ">/dev/full")
+    assert run.returncode == 2
+    assert "error: cannot write to standard output: No space" in run.stderr
+    assert "Traceback" not in run.stderr
 
 
 @pytest.mark.parametrize("arguments", [["explain"], ["check", "tiny.py:Right", "--json", "-"]])
