@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -18,24 +19,39 @@ def _safe(text: str) -> str:
     return printable(text)
 
 
-def _lines() -> Update:
-    """For a log: a line now and then, and none in a short run."""
-    started = shown = time.monotonic()
+@contextlib.contextmanager
+def _lines() -> Iterator[tuple[Update, Callable[[], None]]]:
+    """For a log: a line now and then, even during one long call, and none in a short run."""
+    started, stopped, state = time.monotonic(), threading.Event(), ("starting", 0.0)
 
     def update(text: str, done: float) -> None:
-        nonlocal shown
-        if time.monotonic() - shown >= _QUIET_SECONDS:
-            shown = time.monotonic()
-            say(f"[{shown - started:.0f} s, {done:.0%}] {_safe(text)}", sys.stderr)
+        nonlocal state
+        state = text, done
 
-    return update
+    def tick() -> None:
+        while not stopped.wait(_QUIET_SECONDS):
+            text, done = state
+            line = f"[{time.monotonic() - started:.0f} s, {done:.0%}] {_safe(text)}"
+            say(line if len(line) <= 80 else f"{line[:59]}…{line[-20:]}", sys.stderr)
+
+    def stop() -> None:
+        stopped.set()
+        timer.join()
+
+    timer = threading.Thread(target=tick, daemon=True)
+    timer.start()
+    try:
+        yield update, stop
+    finally:
+        stop()
 
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[tuple[Update, Callable[[], None]]]:
     """A function that updates it, and one that removes it. Only a terminal gets a bar."""
     if not sys.stderr.isatty():
-        yield _lines(), lambda: None
+        with _lines() as functions:
+            yield functions
         return
     from rich import progress
     from rich.console import Console

@@ -1,17 +1,20 @@
 """The command as a process: its imports, its streams and its signals."""
 
 import contextlib
-import math
+import io
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from importlib import metadata
 from pathlib import Path
 
 import psutil
 import pytest
+
+from alphabar import _progress
 
 COMMAND = [sys.executable, "-m", "alphabar"]
 
@@ -76,14 +79,23 @@ def test_progress_shows_on_a_terminal():
         printed = run.communicate()[0]
     assert b"%" in shown
     assert b"tiny.py:Right" in shown
-    assert printed.endswith(b"Conforms.\n")
+    assert printed.splitlines()[-1].startswith(b"Conforms.")
 
 
-def test_a_log_gets_lines_of_progress_only_in_a_long_run(cli, monkeypatch):
-    monkeypatch.setattr("alphabar._progress._QUIET_SECONDS", math.inf)
+def test_a_short_run_writes_no_progress_to_a_log(cli, monkeypatch):
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 3600)
     assert cli("check", "tiny.py:Right").stderr == ""
-    monkeypatch.setattr("alphabar._progress._QUIET_SECONDS", 0)
-    assert "25%] tiny.py:Right q_sample\n" in cli("check", "tiny.py:Right").stderr
+
+
+def test_a_log_gets_lines_of_progress_during_one_long_call(monkeypatch):
+    log, threads = io.StringIO(), set(threading.enumerate())
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0.01)
+    with contextlib.redirect_stderr(log), _progress.progress_bar() as (update, _):
+        update(f"{'Mine ' * 30}\x1b sample", 0.25)
+        assert eventually(lambda: log.getvalue().count("25%] Mine") >= 2)
+    assert log.getvalue().endswith("\\x1b sample\n")
+    assert max(map(len, log.getvalue().splitlines())) == 80
+    assert set(threading.enumerate()) <= threads
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
