@@ -25,7 +25,7 @@ Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the arrays live.")
 Json = Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write one self-contained page.")]
-Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every configuration and reproduction.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Add the numbers, tables and reproductions.")]
 
 
 def _version(asked: bool) -> None:
@@ -46,7 +46,7 @@ def _program(
 ) -> None:
     """Check an implementation of DDPM or DDIM against certified values, and name what is wrong.
 
-    Exit status: 0 conforms, 1 does not, 2 could not run.
+    Exit status: 0 conforms, 1 does not, 2 alphabar cannot tell.
     """
 
 

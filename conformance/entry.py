@@ -45,11 +45,11 @@ def check(
     from . import runner  # NumPy and the oracle, which a saved report does not need
 
     chosen = [each for given in subjects for each in (given if isinstance(given, list | tuple) else [given])]
-    commands = _listed(command)
+    commands = listed(command)
     if subjects and not chosen and not commands:  # it must not pass on the backends in their place
         raise CannotRun("the list of subjects is empty, so there is nothing to check")
     options = runner.Options(
-        _listed(dtype), device, compile, steps, runner.TIMEOUT if timeout is None else timeout
+        listed(dtype), device, compile, steps, runner.TIMEOUT if timeout is None else timeout
     )
     known = None if baseline is None else baselines.read(Path(baseline))
     inputs = _files_named(chosen, commands)
@@ -77,7 +77,7 @@ def _deliver(report: Report, outputs: Outputs, show: Show | None) -> Report:
     return report
 
 
-def _listed(value: str | Iterable[str] | None) -> list[str]:
+def listed(value: str | Iterable[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else list(value or [])
 
 

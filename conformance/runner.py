@@ -85,6 +85,16 @@ def run(subjects: list[Any], commands: list[str], options: Options, progress: Pr
     return Report(format=FORMAT, subjects=reports, alphabar=metadata.version("alphabar"), spec=spec.VERSION)
 
 
+def methods_of(target: Any, command: str | None) -> set[str]:
+    """The methods that a target or a command has. It is loaded, and none of them is called."""
+    driver = _driver(target, command, Options([], "cpu", False, None, TIMEOUT))
+    try:
+        driver.start()
+        return {name for part in driver.family().parts for name in part.methods}
+    finally:
+        driver.close()
+
+
 def _driver(target: Any, command: str | None, options: Options) -> Driver:
     load, timeout = Load(target, options.device, options.steps), options.timeout
     if command is not None:

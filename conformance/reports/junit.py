@@ -6,7 +6,7 @@ from xml.etree import ElementTree as ET
 from . import wording
 from .matrix import cell
 from .outcomes import Outcome, of_baseline, of_cell, of_findings
-from .report import Report, SubjectReport
+from .records import Results, SubjectReport
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "known": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -41,10 +41,10 @@ def _count(element: ET.Element) -> None:
         element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))
 
 
-def _suite(root: ET.Element, name: str, properties: dict[str, str], cases: Cases) -> None:
+def _suite(root: ET.Element, name: str, properties: list[tuple[str, str]], cases: Cases) -> None:
     suite = _element(root, "testsuite", name=name)
     listed = _element(suite, "properties")
-    for key, value in properties.items():
+    for key, value in properties:
         _element(listed, "property", name=key, value=value)
     for title, outcome in cases:
         case = _element(suite, "testcase", classname=name, name=title)
@@ -55,17 +55,16 @@ def _suite(root: ET.Element, name: str, properties: dict[str, str], cases: Cases
     _count(suite)
 
 
-def render(report: Report) -> str:
+def render(report: Results) -> str:
     root = ET.Element("testsuites", name="alphabar")
     for subject in report.subjects:
-        properties = {"verdict": wording.verdict(subject), **dict(wording.facts(subject))}
-        properties["conventions"] = repr(subject.conventions)
-        properties |= {f"note {number}": note for number, note in enumerate(subject.notes, 1)}
+        properties = [("verdict", wording.verdict(subject)), ("conventions", repr(subject.conventions))]
+        properties += [*wording.scope(subject), *wording.figures(subject)]
         _suite(root, subject.name, properties, _cases(subject))
     if report.baseline or report.differences:
-        _suite(root, "baseline", {"file": report.baseline}, iter([("is current", of_baseline(report))]))
+        _suite(root, "baseline", [("file", report.baseline)], iter([("is current", of_baseline(report))]))
     if not report.subjects:
-        _suite(root, "alphabar", {}, iter([("verdict", Outcome("error", wording.conclusion(report)))]))
+        _suite(root, "alphabar", [], iter([("verdict", Outcome("error", wording.conclusion(report)))]))
     _count(root)
     ET.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ET.tostring(root, encoding="unicode")}\n'

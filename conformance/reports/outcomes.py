@@ -5,7 +5,7 @@ from typing import Literal
 
 from . import wording
 from .matrix import Cell
-from .report import Finding, Report
+from .records import Finding, Results
 from .terminal import describe
 
 
@@ -26,7 +26,7 @@ def of_findings(findings: list[Finding]) -> Outcome:
 
 
 def of_cell(cell: Cell) -> Outcome:
-    if cell.status == "known fault":
+    if cell.status == "known":
         return of_findings(cell.findings)
     if cell.status == "fails":
         return of_findings([each for each in cell.findings if not each.known])
@@ -35,14 +35,14 @@ def of_cell(cell: Cell) -> Outcome:
             "no value could be judged" if cell.not_judged else "no case applies"
         )
         return Outcome("skipped", f"not tested: {reason}")
-    counts = f"{cell.status}: {cell.checked:,} values checked, {cell.not_judged:,} not judged"
+    counts = f"{cell.checked:,} values checked, {cell.not_judged:,} not judged (grade: {cell.status})"
     return Outcome("passed", "; ".join([counts, *cell.notes]))
 
 
-def of_baseline(report: Report) -> Outcome:
+def of_baseline(report: Results) -> Outcome:
     lines = [f"{each.kind}: {each.subject}: {each.message}" for each in report.differences]
     if lines:
         return Outcome("failed", wording.some(lines, 1, "; "), "\n".join(lines))
     if report.exit_status == 2:
-        return Outcome("skipped", "not compared in full, since a subject could not be checked")
+        return Outcome("skipped", "not compared in full, since a subject has no verdict")
     return Outcome("passed", f"the run matches {report.baseline}")

@@ -1,140 +1,147 @@
-"""The report as text. Lines are never wrapped, so that what is pasted from them runs."""
+"""The report as text of 80 columns. Code is never wrapped, so that it runs when it is pasted."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
 from . import wording
 from .matrix import matrix
-from .report import Finding, Report, SubjectReport
+from .records import Finding, Results, SubjectReport
 
 _STYLES = {
     "conforms": "green",
-    "accurate": "green",
-    "conformant": "cyan",
-    "fails": "bold red",
-    "error": "bold red",
-    "known fault": "yellow",
-    "not tested": "dim",
+    "passes": "green",
+    "fails": "red",
+    "error": "magenta",
+    "known": "yellow",
+    "partial": "dim",
 }
-_LABEL_WIDTH = 11
-# Unless verbose: how many entries of a list are shown, and how many of a subject's reproductions.
-_FEW = 3
 
 
-def _lines(text: str, indent: int = 0, style: str = "") -> Iterator[Text]:
-    """All of users' text passes through here or `_cells`."""
-    for line in wording.printable(text).split("\n"):
-        yield Text(f"{' ' * indent}{line}" if line else "", style)
+def _code(text: str, indent: int) -> Iterator[Text]:
+    return (Text(" " * indent + line if line else "") for line in wording.printable(text).split("\n"))
+
+
+def _prose(text: str, indent: int = 0, style: str = "", label: str = "") -> Iterator[Text]:
+    """Each line of `text`, wrapped. A word is never split, and neither is `N = 30`."""
+    margin = " " * indent + label
+    for paragraph in wording.printable(text).replace(" = ", "\0=\0").split("\n"):
+        room = wording.WIDTH - len(margin)
+        for line in textwrap.wrap(paragraph, room, break_long_words=False, break_on_hyphens=False) or [""]:
+            yield Text.assemble(
+                (margin if line else "", "dim" if label else ""), (line.replace("\0", " "), style)
+            )
+            margin = " " * len(margin)
 
 
 def _labelled(pairs: Iterable[tuple[str, str]], indent: int) -> Iterator[Text]:
+    pairs = list(pairs)
+    width = max((len(label) for label, _ in pairs), default=0) + 2
     for label, text in pairs:
-        for number, line in enumerate(_lines(text, style=_STYLES.get(text, ""))):
-            yield Text.assemble(" " * indent, (f"{'' if number else label:{_LABEL_WIDTH}}", "dim"), line)
+        yield from _prose(text, indent, label=label.ljust(width))
 
 
-def _cells(rows: list[list[str]], numeric: int) -> Iterator[Text]:
-    """A table under its heading. The last `numeric` columns are set to the right."""
-    rows = [[wording.printable(text) for text in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligns = "<" * (len(widths) - numeric) + ">" * numeric
-    for number, row in enumerate(rows):
-        line = Text()
-        for text, align, width in zip(row, aligns, widths, strict=True):
-            line.append(f"  {text:{align}{width}}", _STYLES.get(text, "") if number else "dim")
-        line.rstrip()
-        yield line
-
-
-def _coverage(subject: SubjectReport, most: int | None) -> Iterator[Text]:
+def _table(subject: SubjectReport) -> Iterator[Text]:
     table = matrix(subject)
-    rows = [["requirement", "check", *table.dtypes, "values", "not judged"]]
-    untested: dict[str, list[str]] = {}
-    remarks = []
-    for (requirement, op), total in table.totals.items():
-        if total.status == "not tested":
-            untested.setdefault(wording.some(total.notes, most, "; "), []).append(op)
-            continue
-        cells = table.rows[requirement, op]
-        statuses = [cells[dtype].status if dtype in cells else "-" for dtype in table.dtypes]
-        counts = [f"{count:,}" if count else "" for count in (total.checked, total.not_judged)]
-        rows.append([requirement, op, *statuses, *counts])
-        if total.notes:
-            remarks.append(("partly run", f"{op}: {wording.some(total.notes, most, '; ')}"))
-    if len(rows) > 1:
-        yield from _cells(rows, numeric=2)
-    for reason, ops in untested.items():
-        remarks.append(("not tested", f"{', '.join(ops)} ({reason or 'no value could be judged'})"))
-    if subject.notes:
-        remarks.append(("note", wording.some(subject.notes, most and 4 * most, "\n")))
-    yield from _labelled(remarks, 2)
+    if not table.rows:
+        return
+    dtypes = [wording.printable(dtype) for dtype in table.dtypes] or [""]
+    widths = [max(len(dtype), len("partial")) + 1 for dtype in dtypes]
+    names = {row: wording.printable(f"{row[0]:7} {row[1]}") for row in table.rows}
+    room = max(map(len, names.values())) + 2
+    heads = "".join(map(str.ljust, dtypes, widths, strict=True))
+    yield Text(f"\n  {'':{room}}{heads}{'values':>10}", "dim")
+    for row, cells in table.rows.items():
+        line = Text(f"  {names[row]:{room}}")
+        if "" in cells:  # it has no dtype, so it stands across the columns
+            word = cells[""].word
+            line.append(
+                f" {word} ".center(len(heads) - 1, "-") + " " if table.dtypes else f"{word:8}", _STYLES[word]
+            )
+        else:
+            for dtype, width in zip(table.dtypes, widths, strict=True):
+                word = cells[dtype].word if dtype in cells else "-"
+                line.append(word.ljust(width), _STYLES.get(word, "dim"))
+        yield line.append(f"{sum(each.checked for each in cells.values()):>10,}")
+    yield from _labelled(wording.legend([table]), 2)
 
 
-def _finding(finding: Finding, most: int | None, reproduce: bool) -> Iterator[Text]:
-    where = " ".join(filter(None, (finding.requirement, finding.op)))
-    heading = f"{'KNOWN FAULT' if finding.known else 'FAULT'} {finding.id} ({where})"
-    yield from _lines(heading, 2, _STYLES["known fault" if finding.known else "fails"])
-    yield from _lines(finding.message, 4)
-    yield from _labelled(wording.details(finding, most), 4)
-    if reproduce and finding.reproduction:
+def _entry(findings: list[Finding], verbose: bool) -> Iterator[Text]:
+    """One fault, which several classes of a library may share."""
+    first = findings[0]
+    heading = f"{'KNOWN FAULT' if first.known else 'FAULT'} {wording.title(findings)}"
+    yield from _prose(heading, 2, f"bold {_STYLES['known' if first.known else 'fails']}")
+    yield from _prose(first.message, 4)
+    told = wording.essentials(findings, None if verbose else 1)
+    yield from _labelled([*told, *(wording.evidence(first) if verbose else ())], 4)
+    if verbose and first.reproduction:
         yield Text("    reproduction", "dim")
-        yield from _lines(finding.reproduction, 6)
+        yield from _code(first.reproduction, 6)
 
 
 def describe(findings: Iterable[Finding]) -> str:
     """Findings in full, as plain text."""
-    return "\n\n".join("\n".join(line.plain[2:] for line in _finding(each, None, True)) for each in findings)
+    return "\n\n".join("\n".join(line.plain[2:] for line in _entry([each], True)) for each in findings)
 
 
 def _heading(subject: SubjectReport) -> Iterator[Text]:
-    style = _STYLES["known fault" if subject.fails_as_known else subject.verdict]
-    return _lines(f"{subject.name}: {wording.verdict(subject)}", style=f"bold {style}")
+    style = _STYLES["known" if subject.fails_as_known else subject.verdict]
+    return _prose(f"{subject.name}: {wording.verdict(subject)}", style=f"bold {style}")
+
+
+def _conventions(subject: SubjectReport) -> Iterator[Text]:
+    if subject.conventions:
+        yield from _code(f"\n{wording.declaration(subject.conventions)}", 2)
+    if len(subject.configurations) > 1:
+        yield Text()
+        for each in subject.configurations:
+            yield from _prose(f"{each.label}: {wording.VERDICTS[each.verdict]}", 2, _STYLES[each.verdict])
+            yield from _prose(each.summary, 4) if each.summary else ()
+            yield from _code(wording.declaration(each.conventions), 4)
 
 
 def _subject(subject: SubjectReport, verbose: bool) -> Iterator[Text]:
-    most = None if verbose else _FEW
     yield from _heading(subject)
     if subject.error:
-        yield from _lines(subject.error, 2)
-    if subject.verdict == "error" and not subject.coverage:
-        return
-    yield from _labelled(wording.facts(subject), 2)
-    if subject.conventions:
-        yield from _lines(wording.declaration(subject.conventions), 2)
-    if verbose and len(subject.configurations) > 1:
-        for each in subject.configurations:
-            yield from _lines(f"{each.label}: {each.verdict}", 2, _STYLES[each.verdict])
-            yield from _lines(wording.declaration(each.conventions), 4)
-    yield Text()
-    yield from _coverage(subject, most)
-    reproduced = [each.id for each in subject.findings if verbose or not each.known][:most]
-    for finding in subject.findings:
+        yield from _prose(subject.error, 2)
+    for entry in [[each] for each in subject.findings] if verbose else wording.entries(subject.findings):
         yield Text()
-        yield from _finding(finding, most, finding.id in reproduced)
-    if any(each.reproduction and each.id not in reproduced for each in subject.findings):
-        yield from _lines("\n--verbose and --html show the reproduction of every finding.", 2, "dim")
+        yield from _entry(entry, verbose)
+    if facts := [
+        *wording.scope(subject, None if verbose else 3),
+        *(wording.figures(subject) if verbose else ()),
+    ]:
+        if subject.findings or subject.error:
+            yield Text()
+        yield from _labelled(facts, 2)
+    if verbose:
+        yield from _table(subject)
+        yield from _conventions(subject)
 
 
-def _ending(report: Report) -> Iterator[Text]:
+def _ending(report: Results, verbose: bool) -> Iterator[Text]:
     """The verdicts again, since the end is what stays on the screen."""
     if report.differences:
-        yield from _lines(f"Differences from the baseline {report.baseline}", style=_STYLES["fails"])
+        yield from _prose(
+            f"Differences from the baseline {report.baseline}", style=f"bold {_STYLES['fails']}"
+        )
         for each in report.differences:
-            yield from _lines(f"{each.kind}: {each.subject}: {each.message}", 2)
-        yield from _lines("If they are meant, record them with --write-baseline.\n", 2, "dim")
-    findings = [each for subject in report.subjects for each in subject.findings]
-    if findings or len(report.subjects) > 1:
+            yield from _prose(f"{each.subject}: {each.message}", 2, label=f"{each.kind}: ")
+        yield from _prose("If they are meant, record them with --write-baseline.\n", 2, "dim")
+    unknown = [each for subject in report.subjects for each in subject.findings if not each.known]
+    if unknown and not verbose:
+        yield from _prose("For the numbers, and a script that reproduces each fault, add -v.", style="dim")
+    if diagnosis := next((each.diagnosis for each in unknown if each.diagnosis), None):
+        yield from _prose(f"To read about a fault: alphabar explain {diagnosis}", style="dim")
+    if len(report.subjects) > 1 and not report.ok:
         for subject in report.subjects:
             yield from _heading(subject)
-    if diagnosis := next((each.diagnosis for each in findings if each.diagnosis and not each.known), None):
-        yield from _lines(
-            f"To read about a fault or a requirement: alphabar explain {diagnosis}", style="dim"
-        )
-    colour = "red" if not report.ok else "yellow" if findings else "green"
-    yield from _lines(wording.conclusion(report), style=f"bold {colour}")
+    passing = "known" if any(each.findings for each in report.subjects) else "conforms"
+    style = _STYLES[(passing, "fails", "error")[report.exit_status]]
+    yield from _prose(wording.closing(report), style=f"bold {style}")
 
 
-def render(report: Report, verbose: bool = False) -> Text:
-    sections = [*(_subject(subject, verbose) for subject in report.subjects), _ending(report)]
+def render(report: Results, verbose: bool = False) -> Text:
+    sections = [*(_subject(subject, verbose) for subject in report.subjects), _ending(report, verbose)]
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections)

@@ -18,7 +18,7 @@ def saved(path="report.json"):
 @pytest.mark.parametrize(
     ("target", "status", "verdict", "said"),
     [
-        ("tiny.py:Right", 0, "conforms", "conforms, grade accurate"),
+        ("tiny.py:Right", 0, "conforms", "Conforms. Ran q_sample"),
         ("tiny.py:Wrong", 1, "fails", "Does not conform"),
         ("tiny.py:Empty", 2, "error", "nothing was checked"),
         ("missing.py:Right", 2, "error", "there is no file missing.py"),

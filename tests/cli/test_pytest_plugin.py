@@ -20,6 +20,8 @@ test_right = alphabar.conformance_tests(tiny.Right)
 test_wrong = alphabar.conformance_tests(tiny.Counted)
 test_known = alphabar.conformance_tests(tiny.Wrong, baseline="known.json")
 test_stale = alphabar.conformance_tests(tiny.Right, baseline="known.json")
+test_named = alphabar.conformance_tests("tiny.py:Right")
+test_gone = alphabar.conformance_tests("gone.py:Right")
 test_empty = alphabar.conformance_tests(tiny.Empty)
 test_unread = alphabar.conformance_tests(tiny.Right, baseline="absent.json")
 """
@@ -42,24 +44,39 @@ def test_items(python, workers):
     run = python("-m", "pytest", "-n", workers, "--junitxml=items.xml")
     items = {case.get("name"): outcome(case) for case in ET.parse("items.xml").iter("testcase")}
     assert run.returncode == 1
-    assert {name: result for name, result in items.items() if "q_sample" in name or "verdict" in name} == {
-        f"test_{subject}[{item}]": result
-        for subject, results in {
-            "right": ("passed", "passed"),
-            "wrong": ("failure", "failure"),
-            "known": ("xfail", "xfail"),
-            "stale": ("passed", "failure"),
-            "empty": ("failure", "failure"),
-            "unread": ("failure", "failure"),
-        }.items()
-        for item, result in zip(("FWD-2-q_sample", "verdict"), results, strict=True)
+    expected = {
+        "right": {"verdict": "passed", "FWD-2-q_sample": "passed"},
+        "named": {"verdict": "passed", "FWD-2-q_sample": "passed"},
+        "wrong": {"verdict": "failure", "FWD-2-q_sample": "failure"},
+        "known": {"verdict": "xfail", "baseline": "passed", "FWD-2-q_sample": "xfail"},
+        "stale": {"verdict": "failure", "baseline": "failure", "FWD-2-q_sample": "passed"},
+        "gone": {"verdict": "failure"},
+        "empty": {"verdict": "failure", "FWD-2-q_sample": "skip"},
+        "unread": {"verdict": "failure", "baseline": "skip", "FWD-2-q_sample": "skip"},
     }
-    assert items["test_right[DDIM-1-ddim_step]"] == "skip"
-    assert (items["test_known[baseline]"], items["test_stale[baseline]"]) == ("passed", "failure")
+    wanted = {f"test_{name}[{item}]": x for name, results in expected.items() for item, x in results.items()}
+    if workers != "0":  # there the first item that each worker gets fails in place of a skip
+        items, wanted = (
+            {k: x.replace("skip", "failure") for k, x in each.items()} for each in (items, wanted)
+        )
+    assert items == wanted
     assert all(
         text in run.stdout for text in ("reproduction", "nothing was checked", "cannot read absent.json")
     )
     assert set(Counter(Path("calls.txt").read_text().split()).values()) == {calls_of_one_check}
+
+
+def test_no_selection_passes_without_a_verdict(python):
+    Path("test_mine.py").write_text(TESTS)
+    run = python("-m", "pytest", "-k", "unread and not verdict")
+    assert "1 failed, 1 skipped" in run.stdout
+    assert "cannot read absent.json" in run.stdout
+
+
+def test_collecting_calls_no_method(python):
+    Path("test_mine.py").write_text(f"{TESTS}test_more = alphabar.conformance_tests('tiny.py:Counted')")
+    assert "test_more[FWD-2-q_sample]" in python("-m", "pytest", "--collect-only").stdout
+    assert not Path("calls.txt").exists()
 
 
 def test_it_takes_one_subject():

@@ -16,7 +16,7 @@ def test_a_report_reads_well_in_an_assertion():
     report = alphabar.check(Wrong)
     assert not report.ok
     assert not report
-    assert report.subjects[0].findings[0].message in str(report)
+    assert report.subjects[0].findings[0].message in " ".join(str(report).split())
     assert report.subjects[0].findings[0].id in repr(report)
     assert len(repr(report)) < 240
 
