@@ -25,7 +25,7 @@ class Source(NamedTuple):
     first_row: int
 
     @classmethod
-    def of(cls, seed: int, first_row: int, rows: int) -> "Source":
+    def of(cls, seed: int, first_row: int, rows: int) -> Source:
         """NOISE-2 and NOISE-7."""
         seed = integer("seed", seed, 0, 2**64 - 1)
         first_row = integer("first_row", first_row, 0, 2**32 - rows)

@@ -29,6 +29,9 @@ class Progress:
             import rich.progress
 
             console = rich.console.Console(stderr=True)
+            if not (console.is_terminal or console.is_jupyter):  # a log would get a blank line
+                self.wanted = False
+                return
             self.bar = rich.progress.Progress(console=console, transient=True, redirect_stdout=False)
             self.task = self.bar.add_task(self.label, total=self.total, completed=done)
             self.bar.start()

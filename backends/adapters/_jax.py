@@ -48,8 +48,10 @@ class Adapter(Backend):
         return isinstance(x, jax.Array)
 
     def place(self, host: NDArray[Any]) -> Array:
-        with jax.ensure_compile_time_eval():  # a table made while tracing must outlive the trace
-            return jax.device_put(host, self.target)
+        # A table made while tracing must outlive the trace. It is not committed to the device, so that
+        # it follows data that is sharded.
+        with jax.ensure_compile_time_eval(), jax.default_device(self.target):
+            return jax.device_put(host)
 
     def cast(self, x: Array, dtype: str) -> Array:
         if self.owns(x) and x.dtype == dtype:

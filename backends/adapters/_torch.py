@@ -47,6 +47,10 @@ class Adapter(Backend):
             raise self.no_gpu()
         self.target = torch.device("cuda" if device == "gpu" else "cpu")
 
+    @property
+    def native_device(self) -> str:
+        return str(self.target)
+
     def inference(self) -> contextlib.AbstractContextManager[Any]:
         context: contextlib.AbstractContextManager[Any] = torch.no_grad()
         return context
@@ -89,6 +93,11 @@ class Adapter(Backend):
         return torch.from_numpy(host).to(self.target)
 
     def cast(self, x: Array, dtype: str) -> Array:
+        if self.owns(x) and x.device.type != "cpu" and x.device != torch.empty(0, device=self.target).device:
+            raise ValueError(
+                f"got a tensor on {x.device}, but device={self.device!r} computes on {self.target}; "
+                "move the tensor, or choose the other device"
+            )
         return torch.as_tensor(x, dtype=getattr(torch, dtype), device=self.target)
 
     def erfc(self, x: Array) -> Array:

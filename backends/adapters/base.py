@@ -2,18 +2,19 @@
 
 import abc
 import contextlib
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any
+type Array = Any
 """An array of whichever framework is in use."""
 
-Floats: TypeAlias = NDArray[np.float64]
-Function: TypeAlias = Callable[..., Any]
+type Floats = NDArray[np.float64]
+type Function = Callable[..., Any]
 
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 
@@ -35,6 +36,7 @@ class Backend(abc.ABC):
     version: str
     xp: Any
     """The array-API functions that the maths calls."""
+    target: Any = "cpu"
     integer = "int64"
     widest = "float64"
     """The most precise dtype that can be used beside float32 data."""
@@ -45,7 +47,13 @@ class Backend(abc.ABC):
         self.device = device
 
     def no_gpu(self) -> RuntimeError:
-        return RuntimeError(f"device 'gpu' was asked for, but {self.name} {self.version} sees no GPU")
+        why = ": only NVIDIA GPUs are supported, not a Mac's" if sys.platform == "darwin" else ""
+        return RuntimeError(f"device 'gpu' was asked for, but {self.name} {self.version} sees no GPU{why}")
+
+    @property
+    def native_device(self) -> Any:
+        """The device as the framework names it: for PyTorch's `.to`, `jax.device_put` or `tf.device`."""
+        return self.target
 
     def asarray(self, values: Any, dtype: str) -> Array:
         """A fresh copy of host values on the device."""
