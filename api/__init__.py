@@ -7,17 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from alphabar.backends import Diffusion, schedules
+    from alphabar.backends import Diffusion, Flow, schedules
     from alphabar.conformance.entry import check
     from alphabar.conformance.errors import CannotRun
     from alphabar.conformance.pytest_plugin import conformance_tests
     from alphabar.conformance.reports.report import Report
 
-__all__ = ["CannotRun", "Diffusion", "Report", "check", "conformance_tests", "schedules"]
+__all__ = ["CannotRun", "Diffusion", "Flow", "Report", "check", "conformance_tests", "schedules"]
 
 _HOMES = {
     "CannotRun": "alphabar.conformance.errors",
     "Diffusion": "alphabar.backends",
+    "Flow": "alphabar.backends",
     "Report": "alphabar.conformance.reports.report",
     "check": "alphabar.conformance.entry",
     "conformance_tests": "alphabar.conformance.pytest_plugin",

@@ -8,5 +8,16 @@ from alphabar.backends.adapters import BACKENDS, get_backend
 from alphabar.backends.adapters.base import DTYPES, Backend, to_numpy
 from alphabar.backends.diffusion import Diffusion
 from alphabar.backends.elbo import Elbo
+from alphabar.backends.flow import Flow
 
-__all__ = ["BACKENDS", "DTYPES", "Backend", "Diffusion", "Elbo", "get_backend", "schedules", "to_numpy"]
+__all__ = [
+    "BACKENDS",
+    "DTYPES",
+    "Backend",
+    "Diffusion",
+    "Elbo",
+    "Flow",
+    "get_backend",
+    "schedules",
+    "to_numpy",
+]

@@ -10,8 +10,9 @@ from alphabar.backends import noise
 from alphabar.backends.adapters.base import Array, Floats, Function, to_numpy
 from alphabar.backends.models import Model
 from alphabar.backends.noise import ELBO_DRAWS, Source, checked_shape
+from alphabar.backends.operands import Operands
 from alphabar.backends.progress import Progress
-from alphabar.backends.terms import Terms
+from alphabar.backends.terms import prior, vlb
 from alphabar.backends.validation import integer
 
 # How far a value may lie from its 8-bit level, in levels: a few roundings, and bfloat16's one.
@@ -39,68 +40,64 @@ class Elbo:
     """The term at each of those steps, (steps, batch)."""
 
 
-class Bound(Terms):
-    """Adds the whole bound, for a model."""
+def bound(
+    o: Operands,
+    model: Function,
+    x0: Array,
+    seed: int | None,
+    steps: int | None,
+    max_elements: int,
+    first_row: int,
+    progress: bool,
+) -> Elbo:
+    backend = o.backend
+    with backend.scope(o.dtype), backend.inference():
+        (x0,), host = o.batch(x0=x0), to_numpy(x0)
+        shape, call = checked_shape(tuple(x0.shape)), Model(model, o, o.conventions.learned)
+        seed = backend.fresh_seed() if seed is None else seed
+        source = Source.of(seed, first_row, shape[0])
+        _require_decodable(o, host)
+        x0 = backend.asarray(host, o.working)  # whole, on one device: the batches cut across any shards
+        o.require_signal(o.host_index([o.total - 1]))
+        labels, sizes = _choose_steps(o.total, steps, seed)
+        rows = max(integer("max_elements", max_elements, 1) // math.prod(shape[1:]), 1)
+        at_once, terms = max(rows // shape[0], 1), np.empty((len(labels), shape[0]))
+        with Progress("ELBO", terms.size, progress) as bar:
+            for i in range(0, len(labels), at_once):
+                for row in range(0, shape[0], rows):
+                    part = source._replace(first_row=source.first_row + row)
+                    found = _terms_at(o, call, x0[row : row + rows], labels[i : i + at_once], part)
+                    terms[i : i + at_once, row : row + rows] = found / math.log(2)
+                    bar.update(i * shape[0] + row + found.size)
+        top = to_numpy(prior(o, x0)).astype(np.float64) / math.log(2)
+    diffusion, error = _estimate(terms[1:], sizes[1:])
+    return Elbo(top + diffusion + terms[0], top, diffusion, terms[0], error, labels, terms)
 
-    def elbo(
-        self,
-        model: Function,
-        x0: Array,
-        seed: int = 0,
-        *,
-        steps: int | None = None,
-        max_elements: int = 2**17,
-        first_row: int = 0,
-        progress: bool = True,
-    ) -> Elbo:
-        """−ELBO of each row of `x0`, from one draw of x_t at each step.
 
-        With `steps`, only that many are taken and the sum is estimated without bias. The model is
-        given several steps at once, but at most `max_elements` values, or else one row.
-        """
-        o, backend = self._operands, self.backend
-        with backend.scope(self.dtype), backend.inference():
-            given, (x0,) = x0, o.batch(x0=x0)
-            shape, call = checked_shape(tuple(x0.shape)), Model(model, o, self.conventions)
-            source = Source.of(seed, first_row, shape[0])
-            self._require_decodable(to_numpy(given))
-            self._require_signal(o.host_index([o.total - 1]))
-            labels, sizes = _choose_steps(o.total, steps, seed)
-            rows = max(integer("max_elements", max_elements, 1) // math.prod(shape[1:]), 1)
-            at_once, terms = max(rows // shape[0], 1), np.empty((len(labels), shape[0]))
-            with Progress("ELBO", terms.size, progress) as bar:
-                for i in range(0, len(labels), at_once):
-                    for row in range(0, shape[0], rows):
-                        part = source._replace(first_row=source.first_row + row)
-                        found = self._terms_at(call, x0[row : row + rows], labels[i : i + at_once], part)
-                        terms[i : i + at_once, row : row + rows] = found / math.log(2)
-                        bar.update(i * shape[0] + row + found.size)
-            prior = to_numpy(self._prior(x0)).astype(np.float64) / math.log(2)
-        diffusion, error = _estimate(terms[1:], sizes[1:])
-        return Elbo(prior + diffusion + terms[0], prior, diffusion, terms[0], error, labels, terms)
+def _terms_at(o: Operands, model: Model, x0: Array, labels: NDArray[np.int64], source: Source) -> Floats:
+    """L at each of these steps for each row, in nats, from one call of the model."""
+    xp, shape = o.backend.xp, tuple(x0.shape)
+    z = noise.drawer(o.backend, o.working, shape, False, False)(source.words(ELBO_DRAWS + labels + 1))
+    stacked, t = (-1, *shape[1:]), np.repeat(labels, shape[0])
+    x0 = xp.reshape(xp.broadcast_to(x0, tuple(z.shape)), stacked)
+    signal, spread = o.weights(o.host_index(t), x0, "signal", "spread")
+    x_t = o.array("x_t", o.result(signal * x0 + spread * xp.reshape(z, stacked)))  # as the model sees it
+    output, fraction = model(o.backend.copy(x_t), o.backend.asarray(t, "int"), x_t)
+    return to_numpy(vlb(o, x0, x_t, output, t, fraction)).astype(np.float64).reshape(len(labels), -1)
 
-    def _terms_at(self, model: Model, x0: Array, labels: NDArray[np.int64], source: Source) -> Floats:
-        """L at each of these steps for each row, in nats, from one call of the model."""
-        o, xp, shape = self._operands, self.backend.xp, tuple(x0.shape)
-        z = noise.drawer(self.backend, o.working, shape, False, False)(source.words(ELBO_DRAWS + labels + 1))
-        stacked, t = (-1, *shape[1:]), np.repeat(labels, shape[0])
-        x0 = xp.reshape(xp.broadcast_to(x0, tuple(z.shape)), stacked)
-        x_t = o.array("x_t", self.q_sample(x0, t, xp.reshape(z, stacked)))
-        output, fraction = model(x_t, self.backend.asarray(t, "int"))
-        return to_numpy(self._vlb(x0, x_t, output, t, fraction)).astype(np.float64).reshape(len(labels), -1)
 
-    def _require_decodable(self, x0: NDArray[np.generic]) -> None:
-        values = x0.astype(np.float64)
-        if not np.isfinite(values).all():
-            raise ValueError("x0 holds NaN or infinity")
-        if self.conventions.decoder == "8bit":
-            levels = (values + 1) * 127.5
-            off = np.abs(levels - np.clip(np.round(levels), 0, 255))
-            if off.max() > _GRID_SLACK.get(x0.dtype.name, _USUAL_SLACK):
-                raise ValueError(
-                    f"the 8-bit decoder needs data of the form k / 127.5 - 1 with k in 0..255, but x0 holds "
-                    f"{values.flat[off.argmax()]:.6g}; rescale it, or for other data use decoder='gaussian'"
-                )
+def _require_decodable(o: Operands, x0: NDArray[np.generic]) -> None:
+    values = x0.astype(np.float64)
+    if not np.isfinite(values).all():
+        raise ValueError("x0 holds NaN or infinity")
+    if o.conventions.decoder == "8bit":
+        levels = (values + 1) * 127.5
+        off = np.abs(levels - np.clip(np.round(levels), 0, 255))
+        if off.max() > _GRID_SLACK.get(x0.dtype.name, _USUAL_SLACK):
+            raise ValueError(
+                f"the 8-bit decoder needs data of the form k / 127.5 - 1 with k in 0..255, but x0 holds "
+                f"{values.flat[off.argmax()]:.6g}; rescale it, or for other data use decoder='gaussian'"
+            )
 
 
 def _choose_steps(total: int, steps: int | None, seed: int) -> tuple[NDArray[np.int64], Floats]:

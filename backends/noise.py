@@ -95,6 +95,7 @@ def drawer(backend: Backend, dtype: str, shape: tuple[int, ...], compiled: bool,
         return lambda words: numba_kernels.normals(dtype, shape, words).reshape(layout)
     normals = stream(backend, dtype, shape, layout)
     # XLA compiles each eager operation too, so there one compilation is the cheaper way in any mode.
-    if compiled or backend.uses_xla:
-        normals = backend.compile_kernel(normals)
-    return lambda words: normals(backend.argument(words))
+    if not (compiled or backend.uses_xla):
+        return lambda words: normals(backend.argument(words))
+    kernel = functools.cache(lambda draws: backend.compile_kernel(lambda words: [normals(words)]))
+    return lambda words: kernel(len(words))(backend.argument(words))[0]

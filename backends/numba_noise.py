@@ -1,16 +1,12 @@
-"""The noise stream's formulas, compiled by Numba for one tile of blocks at a time."""
+"""The noise stream's formulas, compiled by Numba."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numba.extending
 import numpy as np
-from llvmlite import binding as llvm  # type: ignore[import-untyped, import-not-found, unused-ignore]
-from numba.core.compiler_lock import global_compiler_lock
 
 from alphabar.backends import threefry
 from alphabar.backends.adapters.base import Array, Function
@@ -18,50 +14,55 @@ from alphabar.backends.threefry import QUARTER_TURN, Primitives
 
 jit: Function = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})
 inlined: Function = numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})
+_TILE = 768  # blocks, of two elements each: a tile's arrays stay in the first-level cache
 
 
 @functools.cache
-def tile_drawer(dtype: str) -> Function:
-    """Fills z[0] and z[1] with the two sides of `count` blocks, from `start` in rows of `half` blocks."""
+def noise_kernel(dtype: str) -> Function:
+    """Fills blocks `begin` to `end` of a draw for each line of `words`, in rows of `size` elements."""
     real = np.dtype(dtype).type
     primitives = Primitives(np.int32, _shift("shl"), _shift("ashr"), real, real, _logarithm(real), np.sqrt)
     generate = inlined(threefry.generator(primitives))
     radius, cosine = map(inlined, threefry.box_muller(primitives, dtype))
 
-    def draw(z: Array, scratch: Array, words: Array, start: int, count: int, half: int) -> None:
-        key_0, key_1, first_row = words[0, 0], words[0, 1], words[0, 2]
-        first, second, front, back = scratch[0], scratch[1], z[0], z[1]
-        for i in range(count):
-            place = np.int32(start + i)
-            row = np.int32((place + 0.5) * (1 / half))  # place // half, in a form that vectorises
-            first[i], second[i] = place - row * half, first_row + row
-        for i in range(count):
-            first[i], second[i] = generate(key_0, key_1, first[i], second[i])
-        for i in range(count):
-            front[i] = radius(first[i])
-        for i in range(count):
-            back[i] = front[i] * cosine(np.int32(second[i] - QUARTER_TURN))
-            front[i] *= cosine(second[i])
+    def kernel(begin: int, end: int, out: Array, words: Array, size: int) -> None:
+        half = (size + 1) // 2
+        first, second = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
+        front, back = np.empty(_TILE, out.dtype), np.empty(_TILE, out.dtype)
+        for draw in range(len(words)):
+            key_0, key_1, first_row = words[draw, 0], words[draw, 1], words[draw, 2]
+            for start in range(begin, end, _TILE):
+                count = min(_TILE, end - start)
+                for i in range(count):
+                    place = np.int32(start + i)
+                    row = np.int32((place + 0.5) * (1 / half))  # place // half, in a form that vectorises
+                    first[i], second[i] = place - row * half, first_row + row
+                for i in range(count):
+                    first[i], second[i] = generate(key_0, key_1, first[i], second[i])
+                for i in range(count):
+                    front[i] = radius(first[i])
+                for i in range(count):
+                    back[i] = front[i] * cosine(np.int32(second[i] - QUARTER_TURN))
+                    front[i] *= cosine(second[i])
+                done = 0
+                while done < count:  # one row's part of the tile at a time
+                    line, block = divmod(start + done, half)
+                    at, length = line * size + block, min(count - done, half - block)
+                    _copy(out[draw], at, front, done, length)
+                    _copy(out[draw], at + half, back, done, min(length, size - half - block))
+                    done += length
 
-    compiled, integers = jit(draw), numba.int32[:, ::1]
-    with _interleaved():
-        compiled.compile((numba.from_dtype(real)[:, ::1], integers, integers, *[numba.intp] * 3))
-    return cast(Function, compiled)
+    compiled: Function = jit(kernel)
+    return compiled
 
 
-@contextlib.contextmanager
-def _interleaved() -> Iterator[None]:
-    """Have LLVM work on four vectors at once, which it does not choose for long loop bodies.
+def _copy_part(target: Array, at: int, source: Array, start: int, length: int) -> None:
+    # Unsigned indices need no test for wrapping, which would keep the loop from vectorising.
+    for i in range(np.uintp(length)):
+        target[np.uintp(at) + i] = source[np.uintp(start) + i]
 
-    Each of the stream's operations waits for the one before, so this takes 40% off its time. The option
-    is LLVM's and has no narrower scope; Numba's lock keeps other compilations out until it is undone.
-    """
-    with global_compiler_lock:
-        llvm.set_option("", "-force-vector-interleave=4")
-        try:
-            yield
-        finally:
-            llvm.set_option("", "-force-vector-interleave=0")
+
+_copy = inlined(_copy_part)
 
 
 def _shift(instruction: str) -> Function:

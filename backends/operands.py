@@ -1,4 +1,4 @@
-"""Turns a call's arguments into checked arrays, and its steps into weights that meet them row by row.
+"""Turns a call's steps into weights that meet its arrays row by row.
 
 Known steps are checked, and their weights computed in float64 on the host and rounded once. Traced
 steps read the same tables on the device, where an index out of range gives NaN.
@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from alphabar.backends import stepping
 from alphabar.backends.adapters.base import Array, Backend, Floats, to_numpy
-from alphabar.backends.levels import Level
+from alphabar.backends.arrays import Arrays, by_row, same_size
+from alphabar.backends.conventions import Conventions
+from alphabar.backends.levels import Jump, Level, jump, log_of
+from alphabar.backends.tables import tabulate
+from alphabar.backends.weights import Step
 
 
 class Index(NamedTuple):
@@ -20,54 +25,17 @@ class Index(NamedTuple):
     known: bool
 
 
-class Operands:
-    """The arrays, steps and tables of one `Diffusion`."""
+class Operands(Arrays):
+    """The steps and tables of one `Diffusion`."""
 
-    def __init__(self, backend: Backend, dtype: str, columns: dict[str, Floats]) -> None:
-        self.backend, self.dtype, self.columns = backend, dtype, columns
-        self.total = len(columns["signal"]) - 2
-        self.working = "float64" if dtype == "float64" else "float32"
+    def __init__(self, backend: Backend, dtype: str, c: Conventions, betas: Floats, alphas: Floats) -> None:
+        super().__init__(backend, dtype)
+        self.conventions, self.limit = c, stepping.Limiter.of(backend, c)
+        self.columns = columns = tabulate(log_of(alphas, betas), c)
+        self.total, self.zero_snr = len(betas), bool(alphas[-1] == 0)
         self.wide = "float64" if dtype == "float64" else backend.widest
         self.device_table = backend.asarray(list(columns.values()), self.wide)  # one transfer, not dozens
         self._places = {name: place for place, name in enumerate(columns)}
-
-    def array(self, name: str, x: Any, dtype: str | None = None) -> Array:
-        """A floating-point argument on the device, in the working dtype unless another is given."""
-        dtype = dtype or self.working
-        if self.backend.owns(x):
-            if "float" not in self.backend.dtype_of(x):
-                raise TypeError(f"{name} must hold floating-point numbers; got {self.backend.dtype_of(x)}")
-            return self.backend.cast(x, dtype)
-        if isinstance(x, float | int):
-            return self.backend.cast(x, dtype)
-        host = to_numpy(x)
-        if "float" not in host.dtype.name and not (isinstance(x, list | tuple) and host.dtype.kind == "i"):
-            raise TypeError(f"{name} must be an array of floating-point numbers; got {x!r:.60}")
-        return self.backend.asarray(host, dtype)
-
-    def batch(self, **arrays: Any) -> list[Array]:
-        """Arguments that share one shape, (batch, ...)."""
-        names, found = list(arrays), [self.array(name, x) for name, x in arrays.items()]
-        shape = tuple(found[0].shape)
-        if not shape or 0 in shape[1:]:
-            raise ValueError(f"{names[0]} must have shape (batch, ...) with rows not empty; got {shape}")
-        for name, x in zip(names[1:], found[1:], strict=True):
-            if len(x.shape) != len(shape) or not all(map(_same, x.shape, shape)):
-                raise ValueError(f"{name} has shape {tuple(x.shape)}, but {names[0]} has shape {shape}")
-        return found
-
-    def fraction(self, fraction: Any, like: Array) -> Array:
-        """A learned variance's argument: one value, one a row, or as many axes as the data."""
-        value = self.array("fraction", fraction)
-        shape = tuple(value.shape)
-        if len(shape) not in (0, 1, len(like.shape)) or not all(
-            size == 1 or _same(size, wanted) for size, wanted in zip(shape, like.shape, strict=False)
-        ):
-            raise ValueError(f"fraction has shape {shape}, which does not fit data of {tuple(like.shape)}")
-        return self._by_row(self.backend.xp, value, like) if len(shape) == 1 else value
-
-    def result(self, x: Array) -> Array:
-        return self.backend.cast(x, self.dtype)
 
     def index(self, t: Any, like: Array | None, *also: Any) -> Index:
         """Steps 0..T−1. They count as traced if any of `also` is."""
@@ -92,7 +60,7 @@ class Operands:
             )
         return [self._position(high, valid, known), self._position(low, valid, known)]
 
-    def host_index(self, steps: list[int]) -> Index:
+    def host_index(self, steps: Any) -> Index:
         """Steps that are already known to be in range."""
         return Index(np.array(steps) + 1, known=True)
 
@@ -112,19 +80,43 @@ class Operands:
     def level(self, index: Index) -> Level:
         return Level(*[self.read(index, name) for name in Level._fields])
 
+    def jump(self, upper: Index, lower: Index) -> Jump:
+        return jump(self.namespace(upper), self.level(upper), self.level(lower))
+
     def rows(self, index: Index, value: Array, like: Array) -> Array:
         """One unrounded value a row, in the working dtype and shaped to meet `like`. None stays None."""
         if value is None:
             return None
         place: Callable[[Any, str], Array] = self.backend.asarray if index.known else self.backend.cast
-        return place(self._by_row(self.namespace(index), value, like), self.working)
+        return place(by_row(self.namespace(index), value, like), self.working)
 
     def weights(self, index: Index, like: Array, *names: str) -> list[Array]:
         """Columns at these steps, ready to multiply `like`. A column that is not kept gives None."""
         return [self.rows(index, self.read(index, n) if n in self.columns else None, like) for n in names]
 
-    def _by_row(self, xp: Any, value: Array, like: Array) -> Array:
-        return xp.reshape(value, (-1,) + (1,) * (len(like.shape) - 1))
+    def apply(self, step: Step, x_t: Array, output: Array, noise: Array = None) -> Array:
+        """One step, with weights from `rows`."""
+        return stepping.applier(stepping.uses_of(step), self.limit)(step, x_t, output, noise)[0]
+
+    def require_signal(self, index: Index) -> None:
+        """Refuse ε prediction at a step with ᾱ = 0."""
+        at_risk = self.zero_snr and self.conventions.prediction == "epsilon" and index.known
+        if at_risk and (index.position == self.total).any():
+            raise ValueError(
+                f"ε prediction says nothing about x_0 at step {self.total - 1}, where ᾱ = 0 "
+                "(zero terminal SNR); use prediction='v' or 'x0'"
+            )
+
+    def learned_fraction(self, fraction: Any, like: Array) -> Array:
+        """The argument of a learned variance, or None for a fixed one."""
+        variance = self.conventions.variance
+        if not self.conventions.learned:
+            if fraction is not None:
+                raise ValueError(f"fraction is for a learned variance, but variance is {variance!r}")
+            return None
+        if fraction is None:
+            raise ValueError(f"variance={variance!r} needs the model's fraction")
+        return self.fraction(fraction, like, variance)
 
     def _integers(self, name: str, t: Any, like: Array | None, known: bool) -> Array:
         if not known and isinstance(t, int):
@@ -136,7 +128,7 @@ class Operands:
             raise TypeError(f"{name} must hold integers; got {dtype}")
         shape = tuple(t.shape)
         if len(shape) > 1 or (
-            like is not None and shape not in ((), (1,)) and not _same(shape[0], like.shape[0])
+            like is not None and shape not in ((), (1,)) and not same_size(shape[0], like.shape[0])
         ):
             rows = "" if like is None else f" of the batch of {like.shape[0]}"
             raise ValueError(f"{name} must be one integer, or one for each row{rows}; got shape {shape}")
@@ -153,8 +145,3 @@ class Operands:
 
     def _position(self, t: Array, valid: Array, known: bool) -> Index:
         return Index(t + 1 if known else self.backend.xp.where(valid, t + 1, self.total + 1), known)
-
-
-def _same(size: int | None, other: int | None) -> bool:
-    """Whether two lengths agree. TensorFlow traces an unknown one as None."""
-    return size is None or other is None or size == other

@@ -6,6 +6,17 @@ from alphabar.backends.gaussians import LOG_ROOT_TAU, log_density
 PATH_COLUMNS = ("mean_x0", "mean_x_t", "beta_tilde", "decay", "beta", "signal", "variance")
 
 
+def require_path(
+    total: int, path: tuple[int, ...], means: tuple[int, ...], variances: tuple[int, ...]
+) -> None:
+    if len(path) < 2 or path[0] != total + 1:
+        raise ValueError(f"path must hold x_0..x_T, shape ({total + 1}, batch, ...); got {path}")
+    if means != (total, *path[1:]):
+        raise ValueError(f"means must have shape {(total, *path[1:])}; got {means}")
+    if variances != (total,):
+        raise ValueError(f"variances must have shape ({total},); got {variances}")
+
+
 def path_weight(
     backend: Backend, columns: dict[str, Array], path: Array, means: Array, variances: Array
 ) -> dict[str, Array]:

@@ -1,148 +1,165 @@
-"""The sampling loop."""
+"""What `Diffusion` and `Flow` share: the noise stream, and `sample`."""
 
+import abc
 import dataclasses
-import time
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from alphabar.backends import loops, noise
+from alphabar.backends import host_loop, noise, xla_loop
 from alphabar.backends.adapters import require
-from alphabar.backends.adapters.base import Array, Function
-from alphabar.backends.loops import Advance, Plan, Run
+from alphabar.backends.adapters.base import Array, Backend, Floats, Function, to_numpy
+from alphabar.backends.arrays import Arrays
+from alphabar.backends.conventions import Clipping
 from alphabar.backends.models import Model
 from alphabar.backends.noise import Source, checked_shape
+from alphabar.backends.plans import Plan, Run
 from alphabar.backends.progress import Progress
-from alphabar.backends.reverse import Reverse, checked_eta
-from alphabar.backends.validation import integer
-
-_KEPT = 8  # plans, and models with compiled loops
-_STRETCH = 0.25  # seconds between chances to show progress, or to be interrupted
-_LONGEST_STRETCH = 1024  # steps
+from alphabar.backends.samplers import USUAL_ETA, Calls
+from alphabar.backends.stepping import Limiter
+from alphabar.backends.validation import checked_eta, integer, one_of
 
 
-@dataclasses.dataclass
-class _Memory:
-    """What is kept of a model between calls."""
+class Process[C: Clipping](abc.ABC):
+    """A way from noise to data on one backend. It cannot be changed, so threads may share it."""
 
-    model: Model
-    compiled: dict[Any, Function] = dataclasses.field(default_factory=dict)
-    strides: dict[Any, int] = dataclasses.field(default_factory=dict)
-    """How many steps fit into one stretch, by shape and mode."""
+    _samplers: tuple[str, ...]
+    """Their names, the default first."""
+    _learned: str | None = None
 
+    def __init__(self, arrays: Arrays, conventions: C) -> None:
+        self._arrays, self._conventions = arrays, conventions
+        self._plan = functools.lru_cache(maxsize=16, typed=True)(self._new_plan)
 
-class Sampling(Reverse):
-    """Adds the noise stream and the loop."""
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            kind = type(self).__name__
+            raise AttributeError(f"cannot set {name}: a {kind} is fixed when it is made, so make another")
+        super().__setattr__(name, value)
+
+    @property
+    def backend(self) -> Backend:
+        return self._arrays.backend
+
+    @property
+    def dtype(self) -> str:
+        return self._arrays.dtype
+
+    @property
+    def conventions(self) -> C:
+        return self._conventions
+
+    @abc.abstractmethod
+    def timesteps(self, steps: int | None = None) -> list[int] | list[float]:
+        """The label from which each of so many steps starts, descending."""
+
+    @abc.abstractmethod
+    def noise_level(self, t: Any) -> tuple[Floats, Floats]:
+        """α and σ of x = α x_0 + σ ε at the labels `t`, in float64 on the host."""
+
+    @abc.abstractmethod
+    def _calls(self, labels: NDArray[Any], sampler: str, eta: float | None) -> tuple[NDArray[Any], Calls]:
+        """Checks the labels. Gives them with that of the last landing, and the run's weights."""
 
     def normals(self, shape: Any, seed: int, draw: int, first_row: int = 0) -> Array:
         """One draw of the noise stream (spec/noise.md). Row i is the stream's row first_row + i."""
         shape = checked_shape(shape)
-        source, draw = Source.of(seed, first_row, shape[0]), integer("draw", draw, 0, 2**32 - 1)
+        words = Source.of(seed, first_row, shape[0]).words([integer("draw", draw, 0, 2**32 - 1)])
         with self.backend.scope(self.dtype):
-            return self._operands.result(self._draw(shape, source, draw, compiled=False))
+            return self._arrays.result(
+                noise.drawer(self.backend, self._arrays.working, shape, False, True)(words)
+            )
 
     def sample(
         self,
         model: Function,
         shape: Any,
         steps: int | None = None,
-        eta: float = 1.0,
-        seed: int = 0,
+        eta: float | None = None,
+        seed: int | None = None,
         compile: bool = False,
         *,
+        sampler: str | None = None,
+        timesteps: Sequence[float] | None = None,
         x_T: Array = None,
         noise: Array = None,
         first_row: int = 0,
         trajectory: bool = False,
         progress: bool = True,
     ) -> Array:
-        """x_0, from `steps` calls of model(x_t, t). η = 1 is DDPM's step, and any other η is DDIM's.
+        """x_0, after `steps` steps of `sampler` on model(x_t, t), or a step from each of `timesteps`.
 
-        `x_T` and `noise`, of shape (steps, *shape), replace the stream's draws. `first_row` places a
-        part of a split batch. With `trajectory` the result is every state, (steps + 1, *shape).
+        Without a `seed` each call draws fresh noise. `x_T` and `noise`, of shape (steps, *shape), replace
+        the draws. `first_row` places a part of a split batch. With `trajectory` the result is every
+        state, (steps + 1, *shape).
         """
-        o, shape = self._operands, checked_shape(shape)
-        source = Source.of(seed, first_row, shape[0])
-        if compile and self.backend.name == "numpy":
+        arrays, backend, shape = self._arrays, self.backend, checked_shape(shape)
+        sampler, eta = self._method(sampler, eta)
+        if compile and backend.name == "numpy":
             require("numba", "compile=True on NumPy")
-        with self.backend.scope(self.dtype), self.backend.inference():
-            plan = self._plan(
-                None if steps is None else integer("steps", steps, 1, o.total), checked_eta(eta)
-            )
-            memory = self._memory(model, keep=compile and self.backend.uses_xla)
-            noise = None if noise is None else self._given("noise", noise, (plan.count, *shape))
-            if x_T is None:
-                x = self._draw(shape, source, 0, compile)
-            else:
-                x = self.backend.expendable(self._given("x_T", x_T, shape))
-            run = Run(memory.model, plan, shape, source, noise)
-            if not compile:
-                advance = loops.stepwise(run, compiled=False)
-            else:
-                advance = loops.whole(run, memory.compiled) if self.backend.uses_xla else loops.fused(run)
+        with backend.scope(self.dtype), backend.inference():
+            plan = self._plan(sampler, eta, *_chosen_steps(steps, timesteps))
+            call = Model(model, arrays, self._learned, needed=sampler == "ddpm")
+            start, noise = self._given("x_T", x_T, shape), self._given("noise", noise, (plan.steps, *shape))
+            draws = start is None or (plan.form.uses.noise and noise is None)
+            if seed is None and draws and (compile or backend.uses_xla):  # compiled, the stream is fastest
+                seed = backend.fresh_seed()
+            source = None if seed is None else Source.of(seed, first_row, shape[0])
+            noise = noise if plan.form.uses.noise else None
+            run, kept = Run(call, plan, shape, source, start, noise, compile, trajectory), []
             with Progress("sampling", plan.count, progress) as bar:
-                if not trajectory:
-                    return o.result(self._run(advance, x, bar, memory.strides))
-                states = [o.result(x)]
-                for i in range(plan.count):
-                    x = advance(self.backend.expendable(x), i, i + 1)
-                    states.append(o.result(x))
-                    bar.update(i + 1)
-                return self.backend.xp.stack(states)
+                for done, x in (xla_loop if backend.uses_xla else host_loop).states(run):
+                    bar.update(done)
+                    if trajectory and (done == 0 or plan.ends_step[done - 1]):
+                        kept.append(backend.copy(arrays.result(x)))
+            return backend.xp.stack(kept) if trajectory else arrays.result(x)
 
-    def _run(self, advance: Advance, x: Array, bar: Progress, strides: dict[Any, int]) -> Array:
-        """All steps, in stretches whose length follows the pace seen so far."""
-        done, shape = 0, tuple(x.shape)
-        while True:
-            stop, started = min(done + strides.get(shape, 1), bar.total), time.perf_counter()
-            x = advance(x, done, stop)
-            if stop == bar.total:
-                return x
-            self.backend.wait(x)  # or queued steps would each hold their arrays
-            pace = (time.perf_counter() - started + 1e-9) / (stop - done)
-            done, strides[shape] = stop, min(int(_STRETCH / pace) + 1, _LONGEST_STRETCH)
-            bar.update(done)
+    def _method(self, sampler: str | None, eta: float | None) -> tuple[str, float | None]:
+        """The sampler's name, and η if it takes one."""
+        eta = None if eta is None else checked_eta(eta)
+        if sampler is None:
+            sampler = "ddim" if eta not in (None, 1) and "ddim" in self._samplers else self._samplers[0]
+        one_of("sampler", sampler, self._samplers)
+        if sampler in USUAL_ETA:
+            return sampler, USUAL_ETA[sampler] if eta is None else eta
+        if eta is not None and (sampler, eta) != ("ddpm", 1):
+            others = ", ".join(name for name in USUAL_ETA if name in self._samplers)
+            raise ValueError(f"sampler {sampler!r} takes no eta; these do: {others}")
+        return sampler, None
 
-    def _plan(self, steps: int | None, eta: float) -> Plan:
-        if ("plan", steps, eta) not in self._kept:
-            o, labels = self._operands, self.timesteps(steps)
-            upper, lower = o.host_index(labels), o.host_index([*labels[1:], -1])
-            step = self._ddpm_weights(upper, lower) if eta == 1 else self._ddim_weights(upper, lower, eta)
-            padding = (0, o.total - len(labels))
-            padded = np.pad(labels, padding).astype(np.int32)
-            table = self._host(np.stack([np.pad(w, padding) for w in step if w is not None], axis=1))
-            on_device = self.backend.asarray(padded, "int32"), self.backend.asarray(table, o.working)
-            used = tuple(w is not None for w in step)
-            self._keep(("plan", steps, eta), Plan(len(labels), padded, table, used, *on_device))
-        plan: Plan = self._kept["plan", steps, eta]
-        return plan
-
-    def _host(self, values: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return values.astype(self._operands.working)
-
-    def _memory(self, function: Function, keep: bool) -> _Memory:
-        # A bound method is a new object each time it is looked up, and a model need not be hashable.
-        key = ("model", id(getattr(function, "__self__", function)), getattr(function, "__func__", None))
-        if keep and key in self._kept:
-            memory: _Memory = self._kept[key]
-            return memory
-        memory = _Memory(Model(function, self._operands, self.conventions))
-        if keep:
-            self._keep(key, memory)
-        return memory
-
-    def _keep(self, key: tuple[Any, ...], value: object) -> None:
-        """Remember a value, and forget the oldest of its kind beyond a few."""
-        self._kept[key] = value
-        for old in [other for other in self._kept if other[0] == key[0]][:-_KEPT]:
-            del self._kept[old]
-
-    def _draw(self, shape: tuple[int, ...], source: Source, draw: int, compiled: bool) -> Array:
-        return noise.drawer(self.backend, self._operands.working, shape, compiled, True)(source.words([draw]))
+    def _new_plan(self, sampler: str, eta: float | None, steps: int | None, *timesteps: float) -> Plan:
+        labels = np.array(timesteps or self.timesteps(steps))
+        limit = Limiter.of(self.backend, self.conventions)
+        return Plan(self._arrays, limit, *self._calls(labels, sampler, eta))
 
     def _given(self, name: str, value: Any, shape: tuple[int, ...]) -> Array:
-        array = self._operands.array(name, value)
+        if value is None:
+            return None
+        array = self._arrays.array(name, value)
         if tuple(array.shape) != shape:
             raise ValueError(f"{name} must have shape {shape}; got {tuple(array.shape)}")
         return array
+
+    def _settings(self) -> str:
+        """The backend, and the conventions that are not the defaults, as keyword arguments."""
+        usual, c = dataclasses.asdict(type(self.conventions)()), dataclasses.asdict(self.conventions)
+        settings = {"backend": self.backend.name, "dtype": self.dtype, "device": self.backend.device}
+        settings |= {name: value for name, value in c.items() if value != usual[name]}
+        return ", ".join(f"{name}={value!r}" for name, value in settings.items())
+
+
+def _chosen_steps(steps: int | None, timesteps: Any) -> list[Any]:
+    """Their number or None, and then any labels."""
+    if timesteps is None:
+        return [None if steps is None else integer("steps", steps, 1)]
+    if steps is not None:
+        raise ValueError("give steps or timesteps, not both")
+    labels = to_numpy(timesteps)
+    if labels.ndim != 1 or not labels.size or labels.dtype.kind not in "iuf":
+        raise TypeError(f"timesteps must be a sequence of numbers, not empty; got {timesteps!r:.60}")
+    if not (labels[1:] < labels[:-1]).all():
+        raise ValueError(f"timesteps must fall strictly; got {timesteps!r:.60}")
+    return [None, *labels.tolist()]

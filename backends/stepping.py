@@ -1,41 +1,50 @@
 """Applying a step's weights to arrays."""
 
+import dataclasses
 import math
-from typing import Any
+import operator
+from typing import Any, Self
 
 from alphabar.backends.adapters.base import Array, Backend, Function
-from alphabar.backends.conventions import Conventions
+from alphabar.backends.conventions import Clipping
+from alphabar.backends.weights import Step
 
 
 def add_scaled(total: Array, weight: Array, x: Array) -> Array:
     return total + weight * x
 
 
-def applier(limit: Function, add: Function = add_scaled) -> Function:
-    """The function (x_t, output, noise or None, the first six weights of a `Step`) to x_s.
+def uses_of(weights: Step) -> Step:
+    """True in place of each weight that is present."""
+    return Step(*[weight is not None for weight in weights])
 
-    `limit` clips x̂_0. The weights are separate arguments so that Numba can drop the unused branches.
+
+def applier(
+    uses: Step, limit: Function, add: Function = add_scaled, scale: Function = operator.mul
+) -> Function:
+    """The one step of every sampler, for arrays and for Numba's scalars: the next state, and the memo.
+
+    `limit` clips x̂_0. `add` and `scale` may write over their first argument, and so over the state.
     """
 
     def apply(
-        x: Array,
-        output: Array,
-        noise: Array,
-        state: Array,
-        direct: Array,
-        clean: Array,
-        x0_state: Array,
-        x0_output: Array,
-        scale: Array = None,
-    ) -> Array:
-        result = x * state
-        if direct is not None:
-            result = add(result, direct, output)
-        if clean is not None:
-            result = add(result, clean, limit(add(x * x0_state, x0_output, output)))
-        if noise is not None:
-            result = add(result, scale, noise)
-        return result
+        w: Step, x: Array, output: Array, z: Array = None, last: Array = None, before: Array = None
+    ) -> tuple[Array, Array]:
+        estimate = limit(add(x * w.x0_state, w.x0_output, output)) if uses.clean else output
+        memo = add(x * w.memo_state, w.memo_estimate, estimate) if uses.last else x
+        if uses.state:
+            x = scale(x, w.state)
+        if uses.output:
+            x = add(x, w.output, output)
+        if uses.clean:
+            x = add(x, w.clean, estimate)
+        if uses.last:
+            x = add(x, w.last, last)
+        if uses.before:
+            x = add(x, w.before, before)
+        if uses.noise:
+            x = add(x, w.noise, z)
+        return x, memo
 
     return apply
 
@@ -45,21 +54,28 @@ def learned_noise(xp: Any, older: Array, noise: Array, fraction: Array) -> Array
     return noise * (xp.sqrt(fraction) if older is None else older ** (fraction * -0.5))
 
 
+@dataclasses.dataclass(frozen=True)
 class Limiter:
     """Clips x̂_0 to a fixed range, or by Imagen's dynamic thresholding."""
 
-    def __init__(self, backend: Backend, conventions: Conventions) -> None:
-        self.backend, self.conventions = backend, conventions
+    backend: Backend
+    clip: float | tuple[float, float] | str | None
+    quantile: float
+    most: float | None
+
+    @classmethod
+    def of(cls, backend: Backend, c: Clipping) -> Self:
+        return cls(backend, c.clip, c.dynamic_quantile, c.dynamic_max)
 
     def __call__(self, x0: Array) -> Array:
-        xp, c = self.backend.xp, self.conventions
-        if isinstance(c.clip, tuple):
-            return xp.clip(x0, c.clip[0], c.clip[1])
+        xp = self.backend.xp
+        if isinstance(self.clip, tuple):
+            return xp.clip(x0, *self.clip)
         size = math.prod(x0.shape[1:])
         ordered = self.backend.sort(xp.abs(xp.reshape(x0, (-1, size))))
-        position = c.dynamic_quantile * (size - 1)
+        position = self.quantile * (size - 1)
         below = math.floor(position)
         low, high = ordered[:, below], ordered[:, min(below + 1, size - 1)]
-        bound = xp.clip(low + (position - below) * (high - low), 1.0, c.dynamic_max)
+        bound = xp.clip(low + (position - below) * (high - low), 1.0, self.most)
         bound = xp.reshape(bound, (-1,) + (1,) * (len(x0.shape) - 1))
         return xp.clip(x0, -bound, bound) / bound

@@ -20,6 +20,7 @@ def tabulate(logs: Floats, c: Conventions) -> dict[str, Floats]:
     with np.errstate(all="ignore"):  # ε has infinite weights at zero SNR; the operations refuse that step
         posterior = zip(("mean_x0", "mean_x_t", "beta_tilde"), weights.posterior(j), strict=True)
         steps = {"decay": j.decay, "beta": j.beta, "root_beta": np.sqrt(j.beta), **dict(posterior)}
+        steps["log_noise"] = np.log(j.t.spread) - (j.t.log_0 + j.t.log_1 + j.t.log_2 + j.t.log_3) / 2
         steps |= _elbo_columns(j, steps["beta_tilde"], c)
     table = np.full((len(steps) + len(levels), len(logs) + 2), np.nan)
     table[: len(steps), 1:-1], table[len(steps) :, :-1] = list(steps.values()), levels

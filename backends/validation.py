@@ -1,5 +1,6 @@
 """Checks of values that are known on the host."""
 
+import math
 import numbers
 from typing import Any
 
@@ -21,6 +22,26 @@ def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def checked_eta(eta: Any) -> float:
+    if not isinstance(eta, float | int):
+        host = to_numpy(eta)
+        if host.shape or not (host.dtype.kind in "iu" or "float" in host.dtype.name):
+            raise TypeError(f"eta must be one number; got {eta!r:.60}")
+        eta = float(host)
+    if not 0 <= eta < math.inf:
+        raise ValueError(f"eta must be finite and not negative; got {eta}")
+    return float(eta)
+
+
+def labels_within(labels: Any, top: int) -> Floats:
+    """Labels in float64, each from 0 to `top`."""
+    values = to_numpy(labels).astype(np.float64)
+    inside = (values >= 0) & (values <= top)
+    if not inside.all():
+        raise ValueError(f"each label must lie in [0, {top}]; got {values[~inside][0]:g}")
+    return values
 
 
 def checked_betas(betas: Any) -> Floats:

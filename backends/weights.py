@@ -1,4 +1,4 @@
-"""The scalar weights of each step. They run in float64 on the host, or on a framework's traced arrays."""
+"""The weights of DDPM and DDIM. They run in float64 on the host, or on a framework's traced arrays."""
 
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ _LEAST_SIGNAL = 2.0**-100
 
 
 class Step(NamedTuple):
-    """x_s = state · x_t + output · (the model's) + clean · clip(x̂_0) + noise · z.
+    """x_s = state · x_t + output · (the model's) + clean · clip(x̂_0) + noise · z + last · m₁ + before · m₂.
 
     x̂_0 = x0_state · x_t + x0_output · (the model's). Without clipping it is folded into the first two
-    weights, and a weight that a step does not use is None.
+    weights. m₁ and m₂ are the memos of the two calls before. A weight that a step does not use is None.
     """
 
     state: Array
@@ -25,6 +25,11 @@ class Step(NamedTuple):
     noise: Array = None
     older: Array = None
     """β̃ / β, or 1 on landing on clean data: a learned fraction f scales the noise by older^(−f/2)."""
+    last: Array = None
+    before: Array = None
+    memo_state: Array = None
+    memo_estimate: Array = None
+    """This call's memo is memo_state · x_t + memo_estimate · (clip(x̂_0), or else the model's output)."""
 
 
 def conversion(level: Level, source: Prediction, target: Prediction) -> tuple[Array, Array]:

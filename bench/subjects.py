@@ -49,7 +49,7 @@ def build(w: Workload) -> Job:
         still = 0 * x  # DDIM's noise, and a learned fraction
         for i in range(steps):
             label = steps - 1 - i + about.first_step
-            t = label if about.scalar_t else backend.full(w.shape[0], label)
+            t = label if about.scalar_t else backend.asarray(np.full(w.shape[0], label), "int")
             noise = draw(i + 1) if eta and "noise" in names else still
             rest = {"eta": eta, "noise": noise, "fraction": still, "steps": len(betas)}
             x = invoke(step, x_t=x, output=model(x, t), t=t, s=t - 1 if "s" in names else None, **rest)

@@ -8,7 +8,10 @@ import jax
 import jax.numpy as jnp
 from numpy.typing import NDArray
 
-from alphabar.backends.adapters.base import Array, Backend, Function
+from alphabar.backends.adapters import _jaxprs
+from alphabar.backends.adapters.base import Array, Backend, Captured, Function, refuse_fresh_noise
+
+_zero = jax.jit(lambda: 0)
 
 
 class Adapter(Backend):
@@ -61,12 +64,13 @@ class Adapter(Backend):
     def erfc(self, x: Array) -> Array:
         return jax.lax.erfc(x)
 
-    def specialise(self, fn: Function, *example: Array) -> Function:
-        compiled: Function = jax.jit(fn, donate_argnums=0 if len(example) > 1 else ())
-        return compiled
+    def fresh_seed(self) -> int:
+        if self.traced(_zero()):
+            raise refuse_fresh_noise("jax.jit")
+        return super().fresh_seed()
 
-    def expendable(self, x: Array) -> Array:
-        return jnp.copy(x)
+    def capture(self, fn: Function, *example: Array) -> tuple[Captured, list[Array]]:
+        return _jaxprs.capture(fn, *example)
 
     def compile(self, fn: Function) -> Function:
         compiled: Function = jax.jit(fn)

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from alphabar.backends.adapters.base import Array, Backend, Function
+from alphabar.backends.adapters.base import Array, Backend, Captured, Function, refuse_fresh_noise
 
 
 def _clip(x: Array, low: Any, high: Any) -> Array:
@@ -20,6 +20,7 @@ class Adapter(Backend):
     version = str(tf.__version__)
     xp = types.SimpleNamespace(
         abs=tf.abs,
+        any=tf.reduce_any,
         arange=tf.range,
         bitwise_left_shift=tf.bitwise.left_shift,
         bitwise_right_shift=tf.bitwise.right_shift,
@@ -39,6 +40,7 @@ class Adapter(Backend):
         sum=tf.reduce_sum,
         take=tf.gather,
         where=tf.where,
+        zeros_like=tf.zeros_like,
     )
     integer = "int32"
     uses_xla = True
@@ -81,6 +83,20 @@ class Adapter(Backend):
 
     def argument(self, host: NDArray[Any]) -> Array:
         return tf.constant(host)
+
+    def fresh_seed(self) -> int:
+        if not tf.executing_eagerly():
+            raise refuse_fresh_noise("tf.function")
+        return int(tf.random.uniform((), 0, tf.int64.max, tf.int64))
+
+    def capture(self, fn: Function, *example: Array) -> tuple[Captured, list[Array]]:
+        # A variable is read on each call. Any other value is part of the graph, or one of its captures.
+        traced = tf.function(fn, autograph=False).get_concrete_function(
+            *map(tf.TensorSpec.from_tensor, example)
+        )
+        graph = traced.graph.as_graph_def().SerializeToString(deterministic=True)
+        structure = graph, tuple(tensor.ref() for tensor in traced.captured_inputs)
+        return Captured(structure, lambda values, *arrays: traced(*arrays)), []
 
     def specialise(self, fn: Function, *example: Array) -> Function:
         traced: Any = self.compile(lambda *arrays: fn(*arrays))

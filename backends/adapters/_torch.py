@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from alphabar.backends.adapters.base import Array, Backend, Function
 
-_NATIVE = """abs bitwise_left_shift bitwise_right_shift broadcast_to clip concat exp log log1p mean minimum
-reshape sqrt stack sum where"""
+_NATIVE = """abs any bitwise_left_shift bitwise_right_shift broadcast_to clip concat empty_like exp log
+log1p mean minimum reshape sqrt stack sum where zeros_like"""
 # Inductor traces a value again for each use, which is exponential in Threefry's rounds unless the
 # chain is cut short and then fused again: 4 s to compile, not 50.
 _FUSION = {"realize_opcount_threshold": 16, "max_fusion_size": 256, "cpp.max_horizontal_fusion_size": 256}
@@ -41,6 +41,8 @@ class Adapter(Backend):
         expm1=_expm1, take=operator.getitem, **{name: getattr(torch, name) for name in _NATIVE.split()}
     )
 
+    block = 2**17
+
     def __init__(self, device: str) -> None:
         super().__init__(device)
         if device == "gpu" and not torch.cuda.is_available():
@@ -56,7 +58,9 @@ class Adapter(Backend):
         return context
 
     def traced(self, *values: Any) -> bool:
-        return bool(torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+        return torch.compiler.is_compiling() or any(
+            self.owns(value) and torch.func.debug_unwrap(value) is not value for value in values
+        )
 
     def wait(self, x: Array) -> Array:
         if self.device == "gpu":
@@ -72,8 +76,17 @@ class Adapter(Backend):
     def arange(self, size: int) -> Array:
         return torch.arange(size, dtype=torch.int32, device=self.target)
 
-    def full(self, rows: int, step: int) -> Array:
-        return torch.full((rows,), step, device=self.target)
+    def alike(self, x: Any, like: Array) -> bool:
+        return type(x) is type(like) and (x.dtype, x.shape, x.device) == (like.dtype, like.shape, like.device)
+
+    def copy(self, x: Array) -> Array:
+        return x.clone(memory_format=torch.contiguous_format)
+
+    def fresh_seed(self) -> int:
+        return int(torch.randint(2**63 - 1, (), device="cpu"))
+
+    def generator(self, dtype: str) -> Function:
+        return lambda shape: torch.randn(shape, dtype=getattr(torch, dtype), device=self.target)
 
     def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
         return list(self.place(column.copy()))
@@ -107,20 +120,13 @@ class Adapter(Backend):
         _import_compiler()
         # torch.compile's own compiler, without the 40 µs of guards that it runs on every call.
         arrays = [x.contiguous() for x in example]
-        graph = torch.fx.experimental.proxy_tensor.make_fx(lambda *arrays: (fn(*arrays),))(*arrays)
+        graph = torch.fx.experimental.proxy_tensor.make_fx(fn)(*arrays)
         kernel = torch._inductor.compile(graph, arrays, _FUSION | _LEAN_CALLS)
-        return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))[0]
+        return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))
 
     def compile(self, fn: Function) -> Function:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return fn(*args, **kwargs)
-
         _import_compiler()
-        # Dynamo files its graphs under the code object, so each function gets one of its own.
-        own = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
-        compiled = torch.compile(own, fullgraph=True, dynamic=False)
-        unlimited = torch._dynamo.config.patch(
-            cache_size_limit=sys.maxsize, accumulated_cache_size_limit=sys.maxsize
+        compiled: Function = torch.compile(
+            fn, fullgraph=True, dynamic=False, recompile_limit=sys.maxsize, isolate_recompiles=True
         )
-        result: Function = unlimited(compiled)
-        return result
+        return compiled

@@ -2,8 +2,10 @@
 
 import abc
 import contextlib
+import dataclasses
+import secrets
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import ml_dtypes
@@ -29,6 +31,21 @@ def to_numpy(x: Any) -> NDArray[Any]:
     return np.asarray(x)
 
 
+@dataclasses.dataclass(frozen=True)
+class Captured:
+    """A traced function. Two are equal if they compute the same from the same values and arguments."""
+
+    structure: Hashable
+    call: Function = dataclasses.field(compare=False)
+    """Takes the values that the function closed over, and then its own arguments."""
+
+
+def refuse_fresh_noise(compiler: str) -> ValueError:
+    return ValueError(
+        f"under {compiler} one draw would be fixed for every call: give a seed, or x_T and noise"
+    )
+
+
 class Backend(abc.ABC):
     """A framework on one device. Dtypes go by name; "int" is the framework's usual index type."""
 
@@ -42,6 +59,8 @@ class Backend(abc.ABC):
     """The most precise dtype that can be used beside float32 data."""
     uses_xla = False
     """Whether the compiler is XLA. It takes whole loops, through `loop`."""
+    block = 2**15
+    """How many elements a chain of eager operations should take at a time on a CPU."""
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -86,9 +105,25 @@ class Backend(abc.ABC):
     def arange(self, size: int) -> Array:
         return self.xp.arange(size, dtype="int32")
 
-    def full(self, rows: int, step: int) -> Array:
-        """One step for each row, as a model gets it."""
-        return self.place(np.full(rows, step, self.integer))
+    def alike(self, x: Any, like: Array) -> bool:
+        """Whether `x` can stand for `like` without a conversion."""
+        return type(x) is type(like) and x.dtype == like.dtype and bool(x.shape == like.shape)
+
+    def copy(self, x: Array) -> Array:
+        """An array in C order that does not change with `x`. An immutable one is its own copy."""
+        return x
+
+    def fresh_seed(self) -> int:
+        """A seed for a call that was given none: from the framework's global generator, if it has one."""
+        return secrets.randbits(64)
+
+    def generator(self, dtype: str) -> Function:
+        """A function from a shape to fresh normals, for a framework that does not compile the stream."""
+        raise NotImplementedError
+
+    def capture(self, fn: Function, *example: Array) -> tuple[Captured, list[Array]]:
+        """Trace `fn` as it is now, for XLA. Also gives the values that it closed over."""
+        raise NotImplementedError
 
     def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
         """Host values one by one, in the form that multiplies an array fastest."""
@@ -134,15 +169,8 @@ class Backend(abc.ABC):
         """`fn` under the framework's compiler."""
 
     def specialise(self, fn: Function, *example: Array) -> Function:
-        """`fn` compiled for arrays exactly like these. Its calls skip the checks that `compile`'s make.
-
-        With several arguments, the first must be `expendable`: the result may take its memory.
-        """
+        """`fn`, which returns several arrays, compiled for arrays exactly like these. It skips checks."""
         return self.compile(fn)
-
-    def expendable(self, x: Array) -> Array:
-        """`x`, or a copy if a kernel would use it up."""
-        return x
 
     def compile_kernel(self, fn: Function) -> Function:
         """`fn`, specialised at its first call. Later calls must pass the same shapes and dtypes."""

@@ -55,7 +55,7 @@ def test_the_mean_path_weight_is_the_elbo(random):
     path = forward_path(betas, x0, random)
     means = [d.ddpm_step(x, 0.6 * x, t, noise=0 * x) for t, x in enumerate(path[1:])]
     weights = d.path_terms(path, np.array(means), betas)["joint"]
-    bounds = d.elbo(lambda x, t: 0.6 * x, x0).bits_per_dim * 2 * math.log(2)
+    bounds = d.elbo(lambda x, t: 0.6 * x, x0, 0).bits_per_dim * 2 * math.log(2)
     error = np.sqrt((weights.var() + bounds.var()) / count)
     assert abs(weights.mean() + bounds.mean()) < 3 * error
     assert error < 0.01 * bounds.mean()
@@ -188,7 +188,7 @@ def test_the_bound_is_the_same_on_every_backend_and_in_any_batching(backend, pix
 def test_the_defaults_give_a_sensible_bound(random):
     d = Diffusion(BETAS)
     x0 = random.integers(0, 256, (2, 16, 16)) / 127.5 - 1
-    bits = d.elbo(gaussian_model(d), x0).bits_per_dim
+    bits = d.elbo(gaussian_model(d), x0, 0).bits_per_dim
     # Uniform pixels hold 8 bits, and a standard normal model spends 8.56 on them.
     assert ((bits > 8.2) & (bits < 9.5)).all()
 

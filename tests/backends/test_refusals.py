@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from alphabar.backends import DTYPES, Diffusion, get_backend, schedules, to_numpy
+from alphabar.backends import DTYPES, Diffusion, Flow, get_backend, schedules, to_numpy
 from alphabar.backends.adapters import require
 
 from .textbook import SCHEDULES, floats
@@ -91,6 +91,37 @@ def test_bad_arguments_are_named(backend, call, error, message):
         call(Diffusion(BETAS, backend.name), backend.asarray(np.ones((2, 3)), "float32"))
 
 
+@pytest.mark.parametrize(
+    ("process", "options", "error", "message"),
+    [
+        (Diffusion(BETAS), {"sampler": "dpm++"}, ValueError, "sampler must be one of 'ddpm'"),
+        (Diffusion(BETAS), {"sampler": "unipc", "eta": 0}, ValueError, "'unipc' takes no eta"),
+        (Diffusion(BETAS), {"sampler": "ddpm", "eta": 0.5}, ValueError, "'ddpm' takes no eta"),
+        (Diffusion(BETAS), {"steps": 2, "timesteps": [5, 1]}, ValueError, "not both"),
+        (Diffusion(BETAS), {"timesteps": [1, 5]}, ValueError, "must fall strictly"),
+        (Diffusion(BETAS), {"timesteps": [10, 5]}, ValueError, r"lie in \[0, 9\]; got 10"),
+        (Diffusion(BETAS), {"timesteps": [np.nan]}, ValueError, "got nan"),
+        (Diffusion(BETAS), {"timesteps": 5}, TypeError, "a sequence of numbers"),
+        (Diffusion(np.full(200, 0.9)), {"steps": 2, "sampler": "unipc"}, ValueError, "overflow float32"),
+        (Diffusion(SCHEDULES["zero_snr"], spacing="karras"), {"steps": 5}, ValueError, "infinite at zero"),
+        (Diffusion(SCHEDULES["zero_snr"]), {"sampler": "euler"}, ValueError, "says nothing about x_0"),
+        (Flow(), {}, TypeError, "give their number"),
+        (Flow(), {"steps": 2, "sampler": "ddpm"}, ValueError, "sampler must be one of 'euler'"),
+        (Flow(), {"timesteps": [1000, 500]}, ValueError, r"lie in \[0, 1\]"),
+        (Flow(), {"timesteps": [1, 0.5, 0]}, ValueError, "leave 0 out"),
+    ],
+)
+def test_a_run_that_cannot_be_made_is_refused(process, options, error, message):
+    with pytest.raises(error, match=message):
+        process.sample(lambda x, t: x, (2, 3), **options)
+
+
+@pytest.mark.parametrize("shift", [0, -1, np.inf, np.nan, BETAS])
+def test_invalid_shift(shift):
+    with pytest.raises(ValueError, match="shift must be"):
+        Flow(shift)
+
+
 def test_undefined_values_are_refused():
     x = np.ones((1, 2))
     with pytest.raises(ValueError, match="zero terminal SNR"):
@@ -162,6 +193,7 @@ def test_torch_keeps_every_array_on_its_device(monkeypatch):
     """The meta device stands in for a GPU: mixing it with host tensors raises, as CUDA's does."""
     torch = pytest.importorskip("torch")
     monkeypatch.setattr(get_backend("torch"), "target", torch.device("meta"))
+    monkeypatch.setattr(torch.Tensor, "__bool__", lambda _: False)  # it has no values for a check to read
     d, x = Diffusion(BETAS, "torch", clip="dynamic", variance="learned_range"), np.ones((2, 3))
 
     def model(x, t):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from alphabar.backends import Diffusion, progress, schedules, to_numpy
+from alphabar.backends import Diffusion, progress, schedules, to_numpy, xla_loop
 
 from .textbook import SCHEDULES, floats
 
@@ -61,7 +61,7 @@ def test_the_compiled_loop_takes_the_single_steps(compiling_backend, name):
 def test_numba_gives_the_same_sample_on_several_threads_numpy(eta):
     pytest.importorskip("numba")
     d = Diffusion(BETAS, clip=1.0)
-    got, want = (d.sample(model_for(d), (7, 3, 50_001), 2, eta, compile=mode) for mode in (True, False))
+    got, want = (d.sample(model_for(d), (7, 3, 50_001), 2, eta, 0, compile=mode) for mode in (True, False))
     np.testing.assert_allclose(got, want, atol=1e-4)
 
 
@@ -127,30 +127,22 @@ def test_the_model_is_called_once_a_step_and_its_arrays_are_left_alone(compiling
 @pytest.mark.parametrize("name", ["jax", "tensorflow"])
 def test_xla_keeps_one_loop_for_every_seed_and_step_count(name):
     pytest.importorskip(name)
-
-    class Network:
-        def __init__(self, weight):
-            self.weight, self.traces = weight, 0
-
-        def apply(self, x, t):
-            self.traces += 1
-            return self.weight * x
-
-    d, networks = Diffusion(BETAS, name, clip=1.0), [Network(0.5), Network(0.9)]
+    xla_loop._loop.cache_clear()
     for seed, steps in [(0, 5), (1, 9)]:
-        for network in networks:
-            want = Diffusion(BETAS, clip=1.0).sample(Network(network.weight).apply, SHAPE, steps, seed=seed)
-            got = d.sample(network.apply, SHAPE, steps, seed=seed, compile=True)
-            np.testing.assert_allclose(floats(got), want, atol=1e-5)
-    assert [network.traces for network in networks] == [1, 1]
+        got, want = (
+            Diffusion(BETAS, each, clip=1.0).sample(lambda x, t: 0.5 * x, SHAPE, steps, 1, seed, each == name)
+            for each in (name, "numpy")
+        )
+        np.testing.assert_allclose(floats(got), want, atol=1e-5)
+    assert xla_loop._loop.cache_info().misses == 1
 
 
 def test_jax_can_jit_a_whole_sample_over_its_parameters():
     jax = pytest.importorskip("jax")
     d = Diffusion(BETAS, "jax", clip=1.0)
-    sample = jax.jit(lambda weight: d.sample(lambda x, t: weight * x, SHAPE, 5, compile=True))
+    sample = jax.jit(lambda weight: d.sample(lambda x, t: weight * x, SHAPE, 5, seed=0, compile=True))
     for weight in (0.5, 0.9):
-        want = Diffusion(BETAS, clip=1.0).sample(lambda x, t, weight=weight: weight * x, SHAPE, 5)
+        want = Diffusion(BETAS, clip=1.0).sample(lambda x, t, weight=weight: weight * x, SHAPE, 5, seed=0)
         np.testing.assert_allclose(floats(sample(weight)), want, atol=1e-5)
 
 
@@ -161,9 +153,9 @@ def test_torch_takes_a_module_with_gradients_and_strided_output():
     def model(x, t):
         return layer(x.transpose(1, 2)).transpose(1, 2)
 
-    got = d.sample(model, SHAPE, 4, compile=True)
+    got = d.sample(model, SHAPE, 4, seed=0, compile=True)
     assert not got.requires_grad
-    torch.testing.assert_close(got, d.sample(model, SHAPE, 4))
+    torch.testing.assert_close(got, d.sample(model, SHAPE, 4, seed=0))
 
 
 @pytest.mark.parametrize("eta", [1.0, 0.0])
@@ -178,7 +170,7 @@ def test_it_samples_a_gaussian_mixture(eta):
         means = centres + np.sqrt(a) * width**2 / variance * gaps
         return (odds * means).sum(1, keepdims=True) / odds.sum(1, keepdims=True)
 
-    x = d.sample(posterior_mean, (8000, 1), eta=eta)[:, 0]
+    x = d.sample(posterior_mean, (8000, 1), eta=eta, seed=0)[:, 0]
     assert stats.kstest(x, lambda x: stats.norm.cdf(x[:, None], centres, width) @ shares).pvalue > 0.01
 
 

@@ -53,7 +53,7 @@ def test_a_pickled_copy_is_the_same_process(backend):
     d = Diffusion.from_alpha_bars([0.5, 1e-30], backend.name, "float64", clip=1.0, prediction="v")
     again, x = pickle.loads(pickle.dumps(d)), np.ones((1, 1))
     assert repr(again) == repr(d)
-    assert repr(d).endswith("device='cpu', prediction='v', clip=(-1.0, 1.0))")
+    assert repr(d).endswith("device='cpu', clip=(-1.0, 1.0), prediction='v')")
     np.testing.assert_array_equal(again.q_sample(x, 1, 0 * x), d.q_sample(x, 1, 0 * x))
 
 
@@ -87,4 +87,4 @@ def test_timesteps(spacing, offset, steps, want):
 )
 def test_a_bad_list_of_timesteps_is_refused(spacing, steps, message):
     with pytest.raises(ValueError, match=message):
-        Diffusion(schedules.linear(10), spacing=spacing, offset=1).timesteps(steps)
+        Diffusion(schedules.linear(10), spacing=spacing, offset=int(spacing != "trailing")).timesteps(steps)

@@ -21,10 +21,10 @@ from measure.mutants import mutants_of
 from measure.probes import backend_results, differs, scheduler_results
 
 MATHS = (
+    "diffusion",
     "gaussians",
     "levels",
     "paths",
-    "process",
     "reverse",
     "spacing",
     "stepping",
