@@ -27,7 +27,7 @@ def states(run: Run) -> Iterator[tuple[int, Array]]:
     take, rows = _step(run)
     at_once = min(max(_AT_ONCE // math.prod(run.shape), 1), 32)
     draws = _draws(run, at_once)
-    x = next(draws)
+    x = backend.copy(next(draws))
     yield 0, x
     lent, memos = backend.copy(x), [backend.xp.zeros_like(x) for _ in range(form.depth)]
     for i, (row, t) in enumerate(zip(rows, _labels(run, at_once), strict=True)):
@@ -105,12 +105,12 @@ def _labels(run: Run, at_once: int) -> Iterator[Array]:
 
 
 def _draws(run: Run, at_once: int) -> Iterator[Array]:
-    """A start that is the loop's own, and then each call's noise or None."""
+    """The start, and then each call's noise or None."""
     plan, backend = run.plan, run.plan.backend
     if run.start is None:
         yield from _normals(run, np.zeros(1, int), 1)
     else:
-        yield backend.copy(run.start)
+        yield run.start
     if not plan.form.uses.noise:
         yield from itertools.repeat(None)
     elif run.noise is not None:

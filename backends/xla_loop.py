@@ -67,10 +67,10 @@ def _traced_step(form: Form, shape: tuple[int, ...], whole_labels: bool) -> Func
         i: Array, source: Array, labels: Array, table: Array, x: Array, memos: list[Array], *given: Array
     ) -> tuple[Array, Array]:
         output, fraction, z = given
-        row = table[i]
+        row = backend.at(table, i)
         w = Step(*[row[place] if used else None for place, used in enumerate(form.uses)])
         if form.uses.noise and z is None:
-            draw = draw_of(whole_labels, labels[i], i)
+            draw = draw_of(whole_labels, backend.at(labels, i), i)
             z = normals(xp.stack([source[0], source[1] + draw, source[2]])[None])
         if fraction is not None:
             z = stepping.learned_noise(xp, w.older, z, fraction)
@@ -92,7 +92,12 @@ def _kernel(form: Form, shape: tuple[int, ...], whole_labels: bool, learned: boo
         fraction, z = (memos.pop(0) if present else None for present in (learned, given))
         x, memo = step(cursor[0], cursor[1:], labels, table, x, memos, output, fraction, z)
         cursor += np.array([1, 0, 0, 0], np.int32)
-        return [cursor, backend.xp.broadcast_to(labels[cursor[0]], shape[:1]), x, *[memo][: form.depth]]
+        return [
+            cursor,
+            backend.xp.broadcast_to(backend.at(labels, cursor[0]), shape[:1]),
+            x,
+            *[memo][: form.depth],
+        ]
 
     # A fraction's shape is the model's choice, so there it must be checked on each call.
     return backend.compile(kernel) if learned else backend.compile_kernel(kernel)
@@ -116,8 +121,10 @@ def _loop(model: Captured, form: Form, shape: tuple[int, ...], whole_labels: boo
 
         def body(i: Array, carried: list[Array]) -> list[Array]:
             x, *memos = carried
-            output, *fraction = model.call(values, x, backend.xp.broadcast_to(labels[i], shape[:1]))
-            z = draws[i] if given else None
+            output, *fraction = model.call(
+                values, x, backend.xp.broadcast_to(backend.at(labels, i), shape[:1])
+            )
+            z = backend.at(draws, i) if given else None
             x, memo = step(i, control[1:], labels, table, x, memos, output, *(fraction or [None]), z)
             return [x, *[memo, *memos][: form.depth]]
 

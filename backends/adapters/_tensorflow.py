@@ -84,6 +84,9 @@ class Adapter(Backend):
     def argument(self, host: NDArray[Any]) -> Array:
         return tf.constant(host)
 
+    def at(self, table: Array, i: Array) -> Array:
+        return tf.gather(table, i)  # XLA would compile a slice again for each value of i
+
     def fresh_seed(self) -> int:
         if not tf.executing_eagerly():
             raise refuse_fresh_noise("tf.function")

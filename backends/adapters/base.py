@@ -105,6 +105,10 @@ class Backend(abc.ABC):
     def arange(self, size: int) -> Array:
         return self.xp.arange(size, dtype="int32")
 
+    def at(self, table: Array, i: Array) -> Array:
+        """table[i], for a traced i."""
+        return table[i]
+
     def alike(self, x: Any, like: Array) -> bool:
         """Whether `x` can stand for `like` without a conversion."""
         return type(x) is type(like) and x.dtype == like.dtype and bool(x.shape == like.shape)
