@@ -41,7 +41,7 @@ class Flow(Process[FlowConventions]):
     ) -> None:
         if not (isinstance(shift, numbers.Real) and 0 < float(shift) < math.inf):
             raise ValueError(f"shift must be a positive, finite number; got {shift!r:.60}")
-        self._shift = float(shift)
+        self._shift: float = float(shift)
         super().__init__(Arrays(get_backend(backend, device), dtype), FlowConventions(**conventions))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from alphabar.backends import noise, stepping
 from alphabar.backends.adapters.base import Array, Function
 from alphabar.backends.plans import Form, Run, draw_of
+from alphabar.backends.threads import share
 from alphabar.backends.weights import Step
 
 _AT_ONCE = 2**16  # elements of noise: enough to hide the cost of a call, few enough to stay in the cache
@@ -38,7 +39,7 @@ def states(run: Run) -> Iterator[tuple[int, Array]]:
                 backend.xp, plan.rows[i].older if form.uses.older else None, z, fraction
             )
         lent = None  # so that the next copy can take its memory
-        x, lent, memo = take(row, x, output, z, *memos)
+        lent, memo = take(row, x, output, z, *memos)
         del output, z
         if memos:
             memos = [memo, *memos[:-1]]
@@ -46,9 +47,12 @@ def states(run: Run) -> Iterator[tuple[int, Array]]:
 
 
 def _step(run: Run) -> tuple[Function, Sequence[Any]]:
-    """(row, x, output, z, *memos) to (x′, a copy of x′, memo), and the rows in the form that it takes."""
+    """(row, x, output, z, *memos) to a copy of x′ and the memo, and the rows in the form that it takes.
+
+    It writes x′ over x, and may write the new memo over the oldest.
+    """
     plan, backend, form = run.plan, run.plan.backend, run.plan.form
-    by_element = form.limit.clip != "dynamic"
+    by_element, size = form.limit.clip != "dynamic", math.prod(run.shape)
     if run.compiled and by_element:
         if backend.name != "numpy":
             return _compiled(form, run.shape), plan.device_rows
@@ -56,45 +60,48 @@ def _step(run: Run) -> tuple[Function, Sequence[Any]]:
 
         return numba_kernels.step(form), plan.rows
     apply = stepping.applier(form.uses, form.limit, backend.add_scaled, operator.imul)
-    if by_element and backend.device == "cpu" and math.prod(run.shape) > 2 * backend.block:
-        return functools.partial(_in_blocks, apply, backend.xp, backend.block), plan.rows
+    step = _over_oldest(apply)
 
-    def take(*arguments: Any) -> tuple[Array, Array, Array]:
+    def at_once(*arguments: Any) -> tuple[Array, Array]:
         x, memo = apply(*arguments)
-        return x, backend.copy(x), memo
+        return backend.copy(x), memo
 
-    return take, plan.rows
+    def blocks(begin: int, end: int, w: Step, lent: Array, *arrays: Array) -> None:
+        """Every operation on one block before the next, so that each array passes through memory once."""
+        for start in range(begin, end, backend.block):
+            part = slice(start, min(start + backend.block, end))
+            lent[part] = step(w, *[None if each is None else each[part] for each in arrays])
+
+    def in_blocks(w: Step, *arrays: Array) -> tuple[Array, Array]:
+        lent = backend.xp.empty_like(arrays[0])
+        flat = [None if each is None else each.reshape(-1) for each in (lent, *arrays)]
+        share(blocks, size, backend.block, backend.threads, w, *flat)
+        return lent, arrays[-1]
+
+    large = by_element and backend.device == "cpu" and size > 2 * backend.block
+    return in_blocks if large else at_once, plan.rows
 
 
-def _in_blocks(apply: Function, xp: Any, size: int, w: Step, *arrays: Array) -> tuple[Array, Array, Array]:
-    """Every operation on one block before the next, so that each array passes through memory once."""
-    x, _, _, *memos = arrays
-    lent = xp.empty_like(x)
-    flat = [None if each is None else each.reshape(-1) for each in (lent, *arrays)]
-    for start in range(0, math.prod(x.shape), size):
-        copy, *parts = [None if each is None else each[start : start + size] for each in flat]
-        copy[...], memo = apply(w, *parts)
+def _over_oldest(apply: Function) -> Function:
+    def step(w: Step, x: Array, output: Array, z: Array, *memos: Array) -> Array:
+        x, memo = apply(w, x, output, z, *memos)
         if memos:
-            parts[-1][...] = memo
-    return x, lent, arrays[-1]
+            memos[-1][...] = memo
+        return x
+
+    return step
 
 
 @functools.lru_cache(maxsize=64)
 def _compiled(form: Form, shape: tuple[int, ...]) -> Function:
-    apply, backend = stepping.applier(form.uses, form.limit), form.limit.backend
+    step, backend = _over_oldest(stepping.applier(form.uses, form.limit)), form.limit.backend
 
-    def step(row: Array, x: Array, output: Array, *rest: Array) -> tuple[Array, ...]:
-        z, *memos = rest if form.uses.noise else (None, *rest)
-        x, memo = apply(Step(*row), x, output, z, *memos)
-        return (x, backend.copy(x), memo) if memos else (x, backend.copy(x))
+    def traced(row: Array, x: Array, output: Array, *rest: Array) -> list[Array]:
+        x[...] = step(Step(*row), x, output, *(rest if form.uses.noise else (None, *rest)))
+        return [backend.copy(x)]
 
-    kernel = backend.compile_kernel(step)
-
-    def take(row: Array, x: Array, output: Array, z: Array, *memos: Array) -> tuple[Array, Array, Array]:
-        found = kernel(row, x, output, *memos) if z is None else kernel(row, x, output, z, *memos)
-        return found[0], found[1], found[-1]
-
-    return take
+    kernel = backend.compile_kernel(traced)
+    return lambda *arrays: (kernel(*[each for each in arrays if each is not None])[0], arrays[-1])
 
 
 def _labels(run: Run, at_once: int) -> Iterator[Array]:
@@ -106,7 +113,7 @@ def _labels(run: Run, at_once: int) -> Iterator[Array]:
 
 def _draws(run: Run, at_once: int) -> Iterator[Array]:
     """The start, and then each call's noise or None."""
-    plan, backend = run.plan, run.plan.backend
+    plan = run.plan
     if run.start is None:
         yield from _normals(run, np.zeros(1, int), 1)
     else:
@@ -124,9 +131,8 @@ def _normals(run: Run, numbers: NDArray[Any], at_once: int) -> Iterator[Array]:
     backend, dtype = run.plan.backend, run.plan.form.dtype
     parts = (numbers[start : start + at_once] for start in range(0, len(numbers), at_once))
     if run.source is None:
-        generate = backend.generator(dtype)
         for part in parts:
-            yield from generate((len(part), *run.shape))
+            yield from backend.fresh_normals((len(part), *run.shape), dtype)
         return
     draw = noise.drawer(backend, dtype, run.shape, run.compiled, False)
     for part in parts:  # compiled, a short last part is filled up, so that one size serves

@@ -104,9 +104,10 @@ class Process[C: Clipping](abc.ABC):
             plan = self._plan(sampler, eta, *_chosen_steps(steps, timesteps))
             call = Model(model, arrays, self._learned, needed=sampler == "ddpm")
             start, noise = self._given("x_T", x_T, shape), self._given("noise", noise, (plan.steps, *shape))
-            draws = start is None or (plan.form.uses.noise and noise is None)
-            if seed is None and draws and (compile or backend.uses_xla):  # compiled, the stream is fastest
-                seed = backend.fresh_seed()
+            draws_steps = plan.form.uses.noise and noise is None
+            # Where the stream is compiled anyway it is faster than the framework's own generator.
+            streams = (draws_steps or start is None) if backend.uses_xla else draws_steps and compile
+            seed = backend.fresh_seed() if seed is None and streams else seed
             source = None if seed is None else Source.of(seed, first_row, shape[0])
             noise = noise if plan.form.uses.noise else None
             run, kept = Run(call, plan, shape, source, start, noise, compile, trajectory), []

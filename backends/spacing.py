@@ -69,7 +69,7 @@ def _fractional(log_noise: Floats, n: int, spacing: str) -> Floats:
         power, f = (_RHO, f) if spacing == "karras" else (1, _beta_quantile(f))
         wanted = power * np.log((1 - f) * np.exp(low / power) + f * np.exp(high / power))
     wanted[0], wanted[-1] = low, high  # exactly; and a single step starts from the top
-    return np.interp(wanted, log_noise, np.arange(len(log_noise)))
+    return np.asarray(np.interp(wanted, log_noise, np.arange(len(log_noise))))
 
 
 def _beta_quantile(p: Floats) -> Floats:
@@ -79,4 +79,4 @@ def _beta_quantile(p: Floats) -> Floats:
     x = share = (2 * np.minimum(p, 1 - p)) ** (1 / a) / 2
     for _ in range(32):  # each pass leaves under a quarter of the error
         x = share * (series(0.5) / series(x)) ** (1 / a)
-    return np.where(p > 0.5, 1 - x, x)
+    return np.asarray(np.where(p > 0.5, 1 - x, x))

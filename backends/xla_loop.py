@@ -1,6 +1,7 @@
 """The loop of JAX and TensorFlow. XLA compiles each step with its noise, or all of them with the model."""
 
 import functools
+import math
 import time
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from alphabar.backends.plans import Form, Run, draw_of
 from alphabar.backends.weights import Step
 
 _STRETCH = 0.25  # seconds between chances to show progress, or to be interrupted
+_LARGE = 2**20  # elements; queued steps of this size would each wait for fresh pages of memory
 
 
 def states(run: Run) -> Iterator[tuple[int, Array]]:
@@ -22,8 +24,8 @@ def states(run: Run) -> Iterator[tuple[int, Array]]:
     if x is None:
         x = noise.drawer(backend, plan.form.dtype, run.shape, False, True)(source.words([0]))
     yield 0, x
-    memos = [backend.xp.zeros_like(x)] * plan.form.depth if plan.form.depth else []
-    t = backend.place(np.full(run.shape[0], plan.labels[0]))
+    memos = [x] * plan.form.depth  # their weights are 0 until they are replaced
+    t = (backend.argument if run.compiled else backend.place)(np.full(run.shape[0], plan.labels[0]))
     yield from (_whole if run.compiled else _stepwise)(run, source, x, t, memos)
 
 
@@ -33,12 +35,16 @@ def _stepwise(
     plan, model = run.plan, run.model
     learned, given = bool(model.learned and model.needed), run.noise is not None
     kernel = _kernel(plan.form, run.shape, plan.whole_labels, learned, given)
-    cursor = plan.backend.place(np.array([0, *source], np.int32))
+    cursor = plan.backend.argument(np.array([0, *source], np.int32))
+    waits = plan.backend.device == "cpu" and math.prod(run.shape) >= _LARGE
     for i in range(plan.count):
         output, fraction = model(x, t, x)
         extras = [fraction] * learned + ([run.noise[i]] if given else [])
         cursor, t, x, *memo = kernel(cursor, *plan.padded, x, output, *extras, *memos)
         memos = memo + memos[:-1]
+        if waits:
+            del output
+            plan.backend.wait(x)
         yield i + 1, x
 
 

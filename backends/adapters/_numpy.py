@@ -1,23 +1,23 @@
 """NumPy."""
 
-import functools
 import math
+import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from alphabar.backends.adapters.base import Array, Backend, Function
+from alphabar.backends.threads import share
 
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 
 
-def _box_muller(bits: np.random.BitGenerator, block: int, shape: tuple[int, ...]) -> Array:
-    """float32 normals, in a third of the time of NumPy's own: these functions use SIMD, and its do not."""
-    size, half = math.prod(shape), block // 2
-    out = np.empty(size + size % 2, np.float32)
-    for start in range(0, size, 2 * half):
-        front, back = out[start : start + 2 * half].reshape(2, -1)
+def _box_muller(begin: int, end: int, out: Array, block: int) -> None:
+    """Fills these pairs of `out`. NumPy's own normals take twice as long, since they use no SIMD."""
+    bits = np.random.SFC64()
+    for start in range(2 * begin, 2 * end, block):
+        front, back = out[start : min(start + block, 2 * end)].reshape(2, -1)
         first, second = np.asarray(bits.random_raw(len(front))).view(np.int32).reshape(2, -1)
         radius, angle = (first | 1).astype(np.float32), second.astype(np.float32)
         np.abs(radius, radius)
@@ -28,13 +28,13 @@ def _box_muller(bits: np.random.BitGenerator, block: int, shape: tuple[int, ...]
         angle *= math.tau * 2.0**-32
         np.multiply(np.cos(angle, front), radius, front)
         np.multiply(np.sin(angle, back), radius, back)
-    return out[:size].reshape(shape)
 
 
 class Adapter(Backend):
     name = "numpy"
     version = np.__version__
     xp = np
+    block, threads = 2**16, min(os.process_cpu_count() or 1, 2)  # each takes the interpreter's lock often
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -44,11 +44,13 @@ class Adapter(Backend):
     def copy(self, x: Array) -> Array:
         return x.copy()
 
-    def generator(self, dtype: str) -> Function:
-        bits = np.random.SFC64()
+    def fresh_normals(self, shape: tuple[int, ...], dtype: str) -> Array:
         if dtype == "float64":
-            return np.random.Generator(bits).standard_normal
-        return functools.partial(_box_muller, bits, self.block)
+            return np.random.default_rng().standard_normal(shape)
+        size = math.prod(shape)
+        out = np.empty(size + size % 2, np.float32)
+        share(_box_muller, len(out) // 2, self.block // 2, self.threads, out, self.block)
+        return out[:size].reshape(shape)
 
     def owns(self, x: Any) -> bool:
         return isinstance(x, np.ndarray)

@@ -76,7 +76,7 @@ class Adapter(Backend):
     def cast(self, x: Array, dtype: str) -> Array:
         if not tf.is_tensor(x):
             return tf.constant(x, dtype)
-        return x if x.dtype == dtype else tf.cast(x, dtype)
+        return tf.convert_to_tensor(x) if x.dtype == dtype else tf.cast(x, dtype)  # it may be a variable
 
     def erfc(self, x: Array) -> Array:
         return tf.math.erfc(x)
@@ -103,8 +103,9 @@ class Adapter(Backend):
 
     def specialise(self, fn: Function, *example: Array) -> Function:
         traced: Any = self.compile(lambda *arrays: fn(*arrays))
-        concrete: Function = traced.get_concrete_function(*map(tf.TensorSpec.from_tensor, example))
-        return concrete
+        concrete = traced.get_concrete_function(*map(tf.TensorSpec.from_tensor, example))
+        # The public call spends longer on matching its arguments than this one does on a small step.
+        return lambda *arrays: concrete._call_flat(list(arrays), concrete.captured_inputs)
 
     def compile(self, fn: Function) -> Function:
         compiled: Function = tf.function(fn, jit_compile=True, autograph=False)

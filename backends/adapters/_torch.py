@@ -41,8 +41,6 @@ class Adapter(Backend):
         expm1=_expm1, take=operator.getitem, **{name: getattr(torch, name) for name in _NATIVE.split()}
     )
 
-    block = 2**17
-
     def __init__(self, device: str) -> None:
         super().__init__(device)
         if device == "gpu" and not torch.cuda.is_available():
@@ -85,8 +83,8 @@ class Adapter(Backend):
     def fresh_seed(self) -> int:
         return int(torch.randint(2**63 - 1, (), device="cpu"))
 
-    def generator(self, dtype: str) -> Function:
-        return lambda shape: torch.randn(shape, dtype=getattr(torch, dtype), device=self.target)
+    def fresh_normals(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return torch.randn(shape, dtype=getattr(torch, dtype), device=self.target)
 
     def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
         return list(self.place(column.copy()))
@@ -118,8 +116,8 @@ class Adapter(Backend):
 
     def specialise(self, fn: Function, *example: Array) -> Function:
         _import_compiler()
-        # torch.compile's own compiler, without the 40 µs of guards that it runs on every call.
-        arrays = [x.contiguous() for x in example]
+        # torch.compile's own compiler, without the guards that take five times as long as a small step.
+        arrays = [self.copy(x) for x in example]  # tracing runs `fn`, which may write to them
         graph = torch.fx.experimental.proxy_tensor.make_fx(fn)(*arrays)
         kernel = torch._inductor.compile(graph, arrays, _FUSION | _LEAN_CALLS)
         return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))

@@ -59,8 +59,8 @@ class Backend(abc.ABC):
     """The most precise dtype that can be used beside float32 data."""
     uses_xla = False
     """Whether the compiler is XLA. It takes whole loops, through `loop`."""
-    block = 2**15
-    """How many elements a chain of eager operations should take at a time on a CPU."""
+    block, threads = 2**17, 1
+    """On a CPU, how many elements a chain of eager operations takes at a time, and on how many threads."""
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -121,8 +121,8 @@ class Backend(abc.ABC):
         """A seed for a call that was given none: from the framework's global generator, if it has one."""
         return secrets.randbits(64)
 
-    def generator(self, dtype: str) -> Function:
-        """A function from a shape to fresh normals, for a framework that does not compile the stream."""
+    def fresh_normals(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """From the framework's own generator. XLA has no need of it, as it compiles the stream."""
         raise NotImplementedError
 
     def capture(self, fn: Function, *example: Array) -> tuple[Captured, list[Array]]:
@@ -173,7 +173,7 @@ class Backend(abc.ABC):
         """`fn` under the framework's compiler."""
 
     def specialise(self, fn: Function, *example: Array) -> Function:
-        """`fn`, which returns several arrays, compiled for arrays exactly like these. It skips checks."""
+        """`fn`, which returns a list of arrays, compiled for arrays exactly like these. It skips checks."""
         return self.compile(fn)
 
     def compile_kernel(self, fn: Function) -> Function:
