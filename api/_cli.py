@@ -125,7 +125,7 @@ def bench(
     json: Json = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the results: .png, .svg or .pdf.")] = None,
     subjects: Annotated[list[str] | None, _axis("subject", "Also time your own file.py:Class")] = None,
-    jobs: Annotated[list[str] | None, _axis("job", "What to time, such as ddpm, ddim or elbo")] = None,
+    jobs: Annotated[list[str] | None, _axis("job", "Such as ddpm, unipc, elbo or accuracy")] = None,
     denoisers: Annotated[list[str] | None, _axis("denoiser", "The model that the loop calls")] = None,
     sizes: Annotated[list[str] | None, _axis("size", "A shape, such as 64x3x32x32")] = None,
     dtypes: Annotated[list[str] | None, _axis("dtype", "float64, float32, float16 or bfloat16")] = None,

@@ -10,7 +10,7 @@ import pytest
 from alphabar.bench import table
 from alphabar.bench.results import Results
 from alphabar.bench.timing import Bench
-from alphabar.bench.workloads import DENOISERS, JOBS, MEDIUM, MODES, Selection
+from alphabar.bench.workloads import DENOISERS, JOBS, MEDIUM, MODES, Selection, Workload
 from alphabar.conformance.errors import CannotRun
 from alphabar.conformance.files import write_atomically
 
@@ -47,18 +47,26 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         selection.validate()
     except (ValueError, ImportError) as error:
         pytest.exit(str(error), 2)
-    workloads = {workload.id: workload for workload in selection.workloads()}
-    metafunc.parametrize("workload", workloads.values(), ids=workloads)
+    if "workload" in metafunc.fixturenames:  # as plain values, which pytest-benchmark can save
+        workloads = {workload.id: msgspec.to_builtins(workload) for workload in selection.workloads()}
+        metafunc.parametrize("workload", list(workloads.values()), ids=list(workloads), indirect=True)
+
+
+@pytest.fixture
+def workload(request: pytest.FixtureRequest) -> Workload:
+    return Workload(**request.param)
 
 
 @pytest.fixture(scope="session")
 def bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
-    items: list[Any] = [
-        item for item in request.session.items if "bench" in getattr(item, "fixturenames", ())
+    items: list[Any] = request.session.items
+    chosen = [
+        item.callspec.params["workload"] for item in items if "workload" in getattr(item, "fixturenames", ())
     ]
     running = Bench(_selection(request.config), request.config.getoption("rounds"))
     try:
-        running.start([item.callspec.params["workload"] for item in items])
+        # With no workload, pytest still makes one item, which it skips.
+        running.start([Workload(**each) for each in chosen if isinstance(each, dict)])
         yield running
     except CannotRun as error:
         pytest.exit(str(error), 2)

@@ -8,29 +8,35 @@ from alphabar.backends.adapters.base import Array, Floats, Function
 _HIDDEN = 128
 
 
-def denoiser(kind: str, backend: Backend, dtype: str, shape: tuple[int, ...], betas: Floats) -> Function:
-    """An ε model, for a step that is one integer or one for each row. It acts along the last axis only."""
+def denoiser(
+    kind: str, backend: Backend, dtype: str, shape: tuple[int, ...], betas: Floats | None
+) -> Function:
+    """A model for one label or one a row, on flow if there are no betas. It acts along the last axis."""
     by_row = (-1,) + (1,) * (len(shape) - 1)
-    # One more entry than steps, for a subject that counts from 1.
-    spreads = np.append(np.sqrt(1 - np.cumprod(1 - betas)), 1).reshape(by_row)
-    spread = backend.asarray(spreads, dtype)
+    if betas is not None:  # one more entry than steps, for a subject that counts from 1
+        spreads = backend.asarray(np.append(np.sqrt(1 - np.cumprod(1 - betas)), 1).reshape(by_row), dtype)
 
-    def at(table: Array, t: Array) -> Array:
-        return backend.xp.take(table, t) if backend.name == "tensorflow" else table[t]
+    def sigma(t: Array) -> Array:
+        if betas is None:
+            return backend.xp.reshape(
+                t if dtype in ("float32", "float64") else backend.cast(t, dtype), by_row
+            )
+        # Outside a compiled loop, JAX's indexing takes far longer than a step.
+        return backend.xp.take(spreads, t, axis=0) if backend.uses_xla else spreads[t]
 
     def closed(x: Array, t: Array) -> Array:
-        """E[ε | x_t] for standard normal data: one multiplication."""
-        return x * at(spread, t)
+        """One multiplication. On a table it is E[ε | x_t] for standard normal data."""
+        return x * sigma(t)
 
     if kind == "closed":
         return closed
     random, width = np.random.default_rng(0), shape[-1]
     inward = backend.asarray(random.normal(size=(width, _HIDDEN)) / np.sqrt(width), dtype)
     outward = backend.asarray(random.normal(size=(_HIDDEN, width)) / _HIDDEN, dtype)
-    embedding = backend.asarray(np.sin(spreads * np.arange(_HIDDEN)), dtype)
+    embedding = backend.asarray(random.normal(size=_HIDDEN), dtype)
 
     def network(x: Array, t: Array) -> Array:
-        """The closed form, plus a two-layer ReLU network with a step embedding."""
-        return closed(x, t) + backend.xp.clip(x @ inward + at(embedding, t), 0.0, None) @ outward
+        """The closed form, plus a two-layer ReLU network that is told the level."""
+        return closed(x, t) + backend.xp.clip(x @ inward + sigma(t) * embedding, 0.0, None) @ outward
 
     return network

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alphabar.backends import Backend, Diffusion, get_backend, to_numpy
-from alphabar.backends.adapters.base import Array, Floats
+from alphabar.backends import Backend, Diffusion, Flow, get_backend, to_numpy
+from alphabar.backends.adapters.base import Array, Floats, Function
 from alphabar.bench import peers
 from alphabar.bench.denoisers import denoiser
 from alphabar.bench.peers import BETAS, Loop
-from alphabar.bench.workloads import LOOPS, TOTAL_STEPS, Workload
+from alphabar.bench.workloads import FLOW, LOOPS, TEXTBOOK, TOTAL_STEPS, Workload
 from alphabar.conformance.dtypes import ROUNDOFF
 
 # diffusers' defaults, so that every row of a cell computes the same thing.
@@ -22,6 +22,7 @@ _CONVENTIONS: dict[str, Any] = {
     "spacing": "trailing",
     "decoder": "gaussian",
 }
+_STOCHASTIC = ("euler_ancestral", "dpmpp_2m_sde", "lcm")
 _LINES_COMPARED = 128
 
 
@@ -31,6 +32,8 @@ class Job(NamedTuple):
     error: Callable[[Array], float]
     """The worst error in the call's output, over what rounding allows. Above 1 does not conform."""
     steps: int
+    seeded: Callable[[], Array] | None = None
+    """Gives the output to judge, where the timed call draws fresh noise."""
 
 
 def build(w: Workload) -> Job:
@@ -48,14 +51,11 @@ def _copy(w: Workload, backend: Backend) -> Job:
 
 
 def _loop(w: Workload, backend: Backend) -> Job:
-    model = denoiser(w.denoiser, backend, w.dtype, w.shape, BETAS)
+    model, seeded = _model(w, backend, w.dtype, w.shape), None
     if w.implementation == "alphabar":
-        d = Diffusion(BETAS, w.backend, w.dtype, w.device, **_CONVENTIONS)
-        eta, compiled = float(w.job == "ddpm"), w.mode == "compiled"
-        loop = Loop(
-            lambda: d.sample(model, w.shape, w.steps, eta, compile=compiled, progress=False),
-            lambda: _stream(w),
-        )
+        sample = _sampler(w, w.backend, w.dtype, w.device)
+        call = functools.partial(sample, model, w.shape, compile=w.mode == "compiled")
+        loop, seeded = Loop(call, lambda: _stream(w)), functools.partial(call, seed=0)
     else:
         loop = (peers.diffusers if w.implementation == "diffusers" else peers.plain)(w, backend, model)
     # Half precision rounds what the model sees and gives, and the result. diffusers' tables are float32.
@@ -64,9 +64,21 @@ def _loop(w: Workload, backend: Backend) -> Job:
 
     def error(got: Array) -> float:
         usable = tuple(got.shape) == w.shape and np.isfinite(_floats(got)).all()
-        return _ratio(_lines(got), _textbook(w, loop.draws()), allowed) if usable else np.inf
+        return _ratio(_lines(got), _reference(w, loop.draws()), allowed) if usable else np.inf
 
-    return Job(backend, loop.call, error, w.steps)
+    return Job(backend, loop.call, error, w.steps, seeded)
+
+
+def _model(w: Workload, backend: Backend, dtype: str, shape: tuple[int, ...]) -> Function:
+    return denoiser(w.denoiser, backend, dtype, shape, None if w.job == FLOW else BETAS)
+
+
+def _sampler(w: Workload, *place: str) -> Function:
+    """`sample` on a backend, dtype and device. Of diffusers' schedulers, only DDPM's and DDIM's clip."""
+    if w.job == FLOW:
+        return functools.partial(Flow(peers.SHIFT, *place).sample, steps=w.steps, progress=False)
+    d = Diffusion(BETAS, *place, **_CONVENTIONS if w.job in TEXTBOOK else {})
+    return functools.partial(d.sample, steps=w.steps, sampler=w.job, progress=False)
 
 
 def _stream(w: Workload) -> Iterator[Array]:
@@ -76,10 +88,13 @@ def _stream(w: Workload) -> Iterator[Array]:
         yield d.normals(shape, 0, draw, first_row=w.shape[0] - 1)
 
 
-def _textbook(w: Workload, draws: Iterator[Array]) -> Floats:
-    """The papers' loop in float64, on the same noise. It shares no formula with the backends."""
+def _reference(w: Workload, draws: Iterator[Array]) -> Floats:
+    """The sample in float64 on the same noise: by the papers' loop, or else by the NumPy backend."""
     x = _lines(next(draws))
-    model = denoiser(w.denoiser, get_backend("numpy"), "float64", x.shape, BETAS)
+    model = _model(w, get_backend("numpy"), "float64", x.shape)
+    if w.job not in TEXTBOOK:
+        noise = [_lines(z) for z in draws] if w.job in _STOCHASTIC else None
+        return np.asarray(_sampler(w, "numpy", "float64")(model, x.shape, x_T=x, noise=noise))
     for t, row in zip(peers.labels(w.steps), peers.textbook_table(w.job, w.steps), strict=True):
         x = peers.textbook_step(np, row, x, model(x, t), _lines(next(draws)) if w.job == "ddpm" else None)
     return x
@@ -113,7 +128,12 @@ def _function(w: Workload, d: Diffusion, first_row: int) -> Callable[..., Any]:
     """The job as a function of three arrays and the steps."""
     if w.job == "elbo":
         model = denoiser(w.denoiser, d.backend, d.dtype, w.shape, BETAS)
-        options: dict[str, Any] = {"steps": max(w.steps, 3), "first_row": first_row, "progress": False}
+        options: dict[str, Any] = {
+            "steps": max(w.steps, 3),
+            "seed": 0,
+            "first_row": first_row,
+            "progress": False,
+        }
         return lambda x, y, z, t: d.elbo(model, x, **options).bits_per_dim
     functions: dict[str, Callable[..., Any]] = {
         "q_sample": lambda x, y, z, t: d.q_sample(x, t, z),

@@ -1,5 +1,6 @@
 """The loops that alphabar is measured against: diffusers', and the one a user would write."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -7,9 +8,22 @@ import numpy as np
 
 from alphabar.backends import Backend, schedules
 from alphabar.backends.adapters.base import Array, Floats, Function
-from alphabar.bench.workloads import TOTAL_STEPS, Workload
+from alphabar.bench.workloads import FLOW, TOTAL_STEPS, Workload
 
-BETAS = schedules.linear(TOTAL_STEPS)
+BETAS, SHIFT = schedules.linear(TOTAL_STEPS), 3.0
+_TRAILING = {"trained_betas": BETAS, "timestep_spacing": "trailing"}
+_SCHEDULERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ddpm": ("DDPM", _TRAILING),
+    "ddim": ("DDIM", _TRAILING),
+    "euler": ("EulerDiscrete", _TRAILING),
+    "euler_ancestral": ("EulerAncestralDiscrete", _TRAILING),
+    "heun": ("HeunDiscrete", _TRAILING),
+    "dpmpp_2m": ("DPMSolverMultistep", _TRAILING),
+    "dpmpp_2m_sde": ("DPMSolverMultistep", _TRAILING | {"algorithm_type": "sde-dpmsolver++"}),
+    "unipc": ("UniPCMultistep", _TRAILING),
+    "lcm": ("LCM", {"trained_betas": BETAS, "original_inference_steps": TOTAL_STEPS}),
+    FLOW: ("FlowMatchEulerDiscrete", {"shift": SHIFT}),
+}
 
 
 class Loop(NamedTuple):
@@ -89,18 +103,27 @@ def plain(w: Workload, backend: Backend, model: Function) -> Loop:
 
 
 def diffusers(w: Workload, backend: Backend, model: Function) -> Loop:
-    """DDPMScheduler or DDIMScheduler, driven as diffusers' own pipelines drive them."""
+    """The job's scheduler, driven as diffusers' own pipelines drive it."""
+    import diffusers
     import torch
-    from diffusers import DDIMScheduler, DDPMScheduler
 
-    scheduler = (DDPMScheduler if w.job == "ddpm" else DDIMScheduler)(timestep_spacing="trailing")
-    scheduler.set_timesteps(w.steps)
+    name, config = _SCHEDULERS[w.job]
+    scheduler = getattr(diffusers, f"{name}Scheduler")(**config)
+    grid = {"sigmas": np.linspace(1, 1 / w.steps, w.steps)} if w.job == FLOW else {}
+    draws = "generator" in inspect.signature(scheduler.step).parameters
+    scaled = w.job.startswith(("euler", "heun"))  # the state of these is x / α
 
     def call() -> Array:
+        scheduler.set_timesteps(w.steps, **grid)  # which also clears its history
         generator = _torch_generator(backend, 0)
         x = torch.randn(w.shape, generator=generator, dtype=getattr(torch, w.dtype), device=generator.device)
-        for t in scheduler.timesteps:
-            x = scheduler.step(model(x, t), t, x, generator=generator).prev_sample
+        options = {"generator": generator} if draws else {}
+        if scaled:
+            x *= (1 + scheduler.sigmas[0] ** 2) ** 0.5
+        told = scheduler.sigmas[:-1].to(x.device) if grid else scheduler.timesteps.long()
+        for t, label in zip(scheduler.timesteps, told, strict=True):
+            output = model(scheduler.scale_model_input(x, t) if scaled else x, label)
+            x = scheduler.step(output, t, x, **options).prev_sample
         return x
 
     return Loop(call, lambda: _replay(w, backend))

@@ -1,5 +1,6 @@
 """What a run found: the saved JSON, from which the table and the plot are drawn."""
 
+import itertools
 import math
 import statistics
 from typing import Literal
@@ -39,25 +40,39 @@ class Row(msgspec.Struct, kw_only=True):
         self.compile_seconds = max(first_call - self.median_seconds, 0.0)
 
 
+class Curve(msgspec.Struct, kw_only=True):
+    """A sampler's error against the exact solution, for each number of model calls."""
+
+    levels: str
+    sampler: str
+    calls: list[int]
+    errors: list[float]
+
+
 class Results(msgspec.Struct, kw_only=True):
     format: Literal[1]
     versions: dict[str, str]
     hardware: dict[str, str]
     notes: list[str]
     rows: list[Row]
+    accuracy: list[Curve] = []
 
     @property
     def exit_status(self) -> int:
         statuses = {row.status for row in self.rows}
         if "error" in statuses:
             return 2
-        return 1 if "fails" in statuses else 0 if "conforms" in statuses else 2
+        return 1 if "fails" in statuses else 0 if "conforms" in statuses or self.accuracy else 2
 
     def cells(self) -> dict[str, list[Row]]:
         cells: dict[str, list[Row]] = {}
         for row in self.rows:
             cells.setdefault(row.workload.cell, []).append(row)
         return cells
+
+    def curves(self) -> dict[str, list[Curve]]:
+        """By their levels."""
+        return {levels: list(group) for levels, group in itertools.groupby(self.accuracy, lambda c: c.levels)}
 
     def compare(self) -> None:
         """Fill in each row's ratios."""
@@ -74,11 +89,8 @@ class Results(msgspec.Struct, kw_only=True):
                 row.speedup_over_plain = plain and plain / own
 
 
-def fastest(rows: list[Row], implementation: str, backend: str | None = None) -> float | None:
-    """The least ns per element and step among an implementation's rows that conform."""
-    chosen = [
-        r
-        for r in rows
-        if r.workload.implementation == implementation and backend in (None, r.workload.backend)
-    ]
+def fastest(rows: list[Row], implementation: str, **also: str) -> float | None:
+    """The least ns per element and step among an implementation's rows that conform, and match `also`."""
+    wanted = {"implementation": implementation, **also}.items()
+    chosen = [row for row in rows if all(getattr(row.workload, key) == value for key, value in wanted)]
     return min((r.ns_per_element_step for r in chosen if r.ns_per_element_step is not None), default=None)

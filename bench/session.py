@@ -62,7 +62,7 @@ class Session:
             started = time.perf_counter()
             output = backend.wait(self.job.call())
             seconds = time.perf_counter() - started
-            return self.job.steps, seconds, self.job.error(output)
+            return self.job.steps, seconds, self.job.error(self.job.seeded() if self.job.seeded else output)
 
     def time(self, calls: int) -> float:
         """Seconds a call, over this many."""

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from alphabar.backends import BACKENDS
 from alphabar.bench.results import Results, Row, fastest
+from alphabar.bench.workloads import MODES
 
 _COLUMNS = ("ns", "±IQR", "ms/call", "diffusers", "plain", "copy", "compile s", "MiB")
 _KEY = (
@@ -20,10 +21,11 @@ _KEY = (
 def render(results: Results) -> str:
     text = io.StringIO()
     console = Console(file=text, width=104, markup=False, highlight=False)
-    for table in (_details(results), _summary(results)):
+    for table in (_details(results), _summary(results), _accuracy(results)):
         if table.row_count:
             console.print(table)
-    console.print(_KEY)
+    if results.rows:
+        console.print(_KEY)
     for facts in (results.versions, results.hardware):
         console.print(", ".join(f"{name} {value}" for name, value in facts.items()))
     for note in results.notes:
@@ -85,15 +87,27 @@ def _figures(row: Row) -> list[str]:
 
 
 def _summary(results: Results) -> Table:
-    """Each backend in its faster mode, against diffusers."""
-    table = _table("times faster than diffusers", *BACKENDS, "best / plain")
+    """Each backend against diffusers: the default call, and then the compiled one."""
+    names = [name.replace("tensorflow", "tf") for name in BACKENDS]
+    table = _table("times faster than diffusers", "default:", *names, "compiled:", *names)
     for rows in results.cells().values():
-        diffusers, plain, best = (fastest(rows, name) for name in ("diffusers", "plain", "alphabar"))
-        if diffusers and best:
-            times = [fastest(rows, "alphabar", backend) for backend in BACKENDS]
-            ratios = [*(own and diffusers / own for own in times), plain and plain / best]
-            mark = " !" if any(map(_disturbed, rows)) else ""
-            table.add_row(title(rows[0]) + mark, *(_number(ratio, "x") for ratio in ratios))
+        if (diffusers := fastest(rows, "diffusers")) and fastest(rows, "alphabar"):
+            figures = []
+            for mode in MODES:
+                times = [fastest(rows, "alphabar", backend=backend, mode=mode) for backend in BACKENDS]
+                figures += ["", *(_number(own and diffusers / own) for own in times)]
+            table.add_row(title(rows[0]) + (" !" if any(map(_disturbed, rows)) else ""), *figures)
+    return table
+
+
+def _accuracy(results: Results) -> Table:
+    calls = results.accuracy[0].calls if results.accuracy else []
+    table = _table("error on a Gaussian mixture, by model calls", *map(str, calls))
+    for levels, curves in results.curves().items():
+        table.add_row(f"{levels} levels")
+        for curve in curves:
+            errors = (f"{error:.1e}" for error in curve.errors)
+            table.add_row(f"  {curve.sampler}", *errors, end_section=curve is curves[-1])
     return table
 
 

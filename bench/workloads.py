@@ -9,24 +9,30 @@ import msgspec
 
 from alphabar.backends import BACKENDS, DTYPES
 from alphabar.backends.adapters import DEVICES, require
+from alphabar.backends.samplers import SAMPLERS
 from alphabar.backends.validation import one_of
 
 TOTAL_STEPS = 1000
-LOOPS = ("ddpm", "ddim")
+TEXTBOOK = ("ddpm", "ddim")
+"""The loops that also have a plain peer, and in which a subject is timed."""
+FLOW = "flow_euler"
+LOOPS = (*TEXTBOOK, *SAMPLERS, FLOW)
 OPERATIONS = ("q_sample", "ddpm_step", "ddim_step", "vlb_term")
-JOBS = (*LOOPS, *OPERATIONS, "elbo")
+TIMED = (*LOOPS, *OPERATIONS, "elbo")
+JOBS = (*TIMED, "accuracy")
 MODES = ("eager", "compiled")
 DENOISERS = ("closed", "network")
 SIZES = SMALL, MEDIUM, LARGE = ("1x3x32x32", "64x3x32x32", "16x4x256x256")
 _MOST_ELEMENTS = 2**28
-_ELEMENT_STEPS = {"ddpm": 1e7, "ddim": 2.5e8}  # a larger array takes fewer steps, to keep a call short
+_ELEMENT_STEPS = 1e7  # a larger array takes fewer steps, to keep a call short
+_USUAL_LOOPS = (*TEXTBOOK, "dpmpp_2m", "unipc", FLOW)
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):
     """One row of the benchmark."""
 
     job: str
-    """One of JOBS, or "copy"."""
+    """One of TIMED, or "copy"."""
     denoiser: str = ""
     size: str
     dtype: str
@@ -83,8 +89,12 @@ class Selection(msgspec.Struct, kw_only=True):
             require(backend, f"the {backend} backend")
         if self.device == "gpu" and self.backends() in ([], ["numpy"]):
             raise ValueError("device 'gpu' needs PyTorch, JAX or TensorFlow: NumPy cannot use a GPU")
-        if not self.workloads():
+        if not (self.workloads() or self.wants_accuracy):
             raise ValueError(" ".join(["these options select nothing to time.", *self.notes()]))
+
+    @property
+    def wants_accuracy(self) -> bool:
+        return not self.job or "accuracy" in self.job
 
     def backends(self) -> list[str]:
         usable = [name for name in BACKENDS if _installed(name) and (name, self.device) != ("numpy", "gpu")]
@@ -103,18 +113,18 @@ class Selection(msgspec.Struct, kw_only=True):
         """Cell by cell, so that rows to be compared run close together in time."""
         rows: list[Workload] = []
         dtypes = self.dtype or (DTYPES if self.full else ["float32"])
-        for dtype, size in itertools.product(dtypes, self.size or SIZES):
+        for dtype, size in itertools.product(dtypes, self.size or (SIZES if self.full else (SMALL, MEDIUM))):
             base = Workload(
                 job="copy", size=size, dtype=dtype, implementation="plain", backend="", device=self.device
             )
-            found = [row for job in self.job or JOBS for row in self._of_job(base, job)]
+            found = [row for job in self.job or TIMED if job in TIMED for row in self._of_job(base, job)]
             if found:
                 rows += [msgspec.structs.replace(base, backend=name) for name in self.backends()] + found
         return list(dict.fromkeys(rows))
 
     def _of_job(self, base: Workload, job: str) -> list[Workload]:
-        room = _ELEMENT_STEPS.get(job, 0) / math.prod(base.shape)
-        steps = self.steps or max(count for count in (10, 50, 100) if count <= max(room, 10))
+        room = _ELEMENT_STEPS / math.prod(base.shape) if job in LOOPS else 0
+        steps = self.steps or (100 if room >= 100 else 50 if room >= 50 else 25)
         rows = []
         for denoiser in [""] if job in OPERATIONS else self.denoiser or DENOISERS:
             cell = msgspec.structs.replace(base, job=job, denoiser=denoiser, steps=steps if denoiser else 1)
@@ -135,27 +145,23 @@ class Selection(msgspec.Struct, kw_only=True):
 
     def _by_default(self, row: Workload) -> bool:
         """Whether the default run has room for it. What was asked for by name is always taken."""
-        if row.job in LOOPS and row.denoiser == "closed":
-            return bool(row.mode == "compiled" or row.size != LARGE or self.mode or self.size)
-        wanted = {"job": row.job != "ddim", "size": row.size == MEDIUM, "mode": row.mode == _usual_mode(row)}
-        if row.job == "elbo":
-            wanted["denoiser"] = row.denoiser == "closed"
+        wanted = {"denoiser": row.denoiser != "network"}
+        if row.job in LOOPS:
+            wanted |= {"job": row.job in _USUAL_LOOPS}
+        else:
+            wanted |= {"size": row.size == MEDIUM, "mode": row.mode == "eager"}
         return all(usual or getattr(self, axis) for axis, usual in wanted.items())
 
     def _peers(self, cell: Workload) -> list[Workload]:
         if cell.job not in LOOPS:
             return []
-        peers = [("subject", target, "eager") for target in self.subject]
+        peers = [("subject", target, "eager") for target in self.subject if cell.job in TEXTBOOK]
         if cell.dtype in ("float32", "float64"):  # in half precision a plain loop loses its state's digits
             if _installed("diffusers", "torch"):
                 peers.append(("diffusers", "torch", "eager"))
-            for name in self.backends():
+            for name in self.backends() if cell.job in TEXTBOOK else []:
                 peers.append(("plain", name, "compiled" if name in ("jax", "tensorflow") else "eager"))
         return [msgspec.structs.replace(cell, implementation=i, backend=b, mode=m) for i, b, m in peers]
-
-
-def _usual_mode(row: Workload) -> str:
-    return "compiled" if row.job in LOOPS and (row.backend != "numpy" or _installed("numba")) else "eager"
 
 
 def _installed(*modules: str) -> bool:

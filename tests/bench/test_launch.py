@@ -40,14 +40,20 @@ def _elsewhere(tmp_path, monkeypatch):
 
 def test_a_run_gives_a_table_json_and_a_saved_benchmark(tmp_path, capfd):
     saved = tmp_path / "out" / "results.json"
-    status = run(Selection(job=["ddpm"], **TINY), saved, pytest_args=["--benchmark-save=one", "--rounds=4"])
+    status = run(
+        Selection(job=["ddpm"], denoiser=["closed", "network"], **TINY),
+        saved,
+        pytest_args=["--benchmark-save=one", "--rounds=4"],
+    )
     assert status == 0
     assert "alphabar numpy eager" in capfd.readouterr().out
     results = json.loads(saved.read_text())
     assert (results["format"], [row["status"] for row in results["rows"]]) == (1, ["conforms"] * 3)
     assert results["versions"]["numpy"] == get_backend("numpy").version
     (stored,) = tmp_path.glob(".benchmarks/*/0001_one.json")
-    stats = [item["stats"] for item in json.loads(stored.read_text())["benchmarks"]]
+    items = json.loads(stored.read_text())["benchmarks"]
+    assert [item["params"]["workload"] for item in items] == [row["workload"] for row in results["rows"]]
+    stats = [item["stats"] for item in items]
     # pytest-benchmark holds the workers' own times, not the round trips.
     assert [s["median"] for s in stats] == pytest.approx([row["median_seconds"] for row in results["rows"]])
     assert {s["rounds"] for s in stats} == {4}
@@ -70,6 +76,18 @@ def test_a_subject_is_timed_only_if_it_conforms(tmp_path):
         None,
     )
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_accuracy_gives_a_table_a_plot_and_each_samplers_order(tmp_path, capfd):
+    pytest.importorskip("matplotlib")
+    assert run(Selection(job=["accuracy"]), tmp_path / "r.json", tmp_path / "plot.svg") == 0
+    assert "error on a Gaussian mixture" in capfd.readouterr().out
+    assert "model calls" in (tmp_path / "plot.svg").read_text()
+    curves = json.loads((tmp_path / "r.json").read_text())["accuracy"]
+    assert {tuple(curve["calls"]) for curve in curves} == {(5, 9, 19, 39, 79)}
+    gains = {c["sampler"]: c["errors"][-2] / c["errors"][-1] for c in curves if c["levels"] == "flow"}
+    assert 1.8 < gains["euler"] < 2.2
+    assert min(gains["heun"], gains["dpmpp_2m"], gains["unipc"]) > 3
 
 
 def test_json_on_standard_output_stands_alone(tmp_path, capfd):

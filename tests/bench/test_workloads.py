@@ -1,14 +1,17 @@
 import importlib.util
+import itertools
 import re
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
+from scipy import stats
 
 from alphabar.backends import BACKENDS, DTYPES
-from alphabar.bench import jobs, peers, run, table
+from alphabar.bench import accuracy, jobs, peers, run, table
 from alphabar.bench.results import Results, Row
-from alphabar.bench.workloads import JOBS, LOOPS, OPERATIONS, SIZES, Selection, Workload
+from alphabar.bench.workloads import LOOPS, OPERATIONS, SIZES, TEXTBOOK, TIMED, Selection, Workload
 from alphabar.conformance.errors import CannotRun
 
 
@@ -20,10 +23,10 @@ def workload(**changes):
 def error_of(w, spoil=lambda output: output):
     job = jobs.build(w)
     with job.backend.scope(w.dtype):
-        return job.error(spoil(job.call()))
+        return job.error(spoil((job.seeded or job.call)()))
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", TIMED)
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_each_job_conforms_and_would_not_if_it_were_slightly_off(backend, job):
     pytest.importorskip(backend)
@@ -32,18 +35,19 @@ def test_each_job_conforms_and_would_not_if_it_were_slightly_off(backend, job):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("job", [*JOBS, "copy"])
+@pytest.mark.parametrize("job", [*TIMED, "copy"])
 def test_each_dtype_conforms_on_numpy(job, dtype):
     assert error_of(workload(job=job, dtype=dtype)) <= 1
 
 
-@pytest.mark.parametrize("job", LOOPS)
+@pytest.mark.parametrize("job", TEXTBOOK)
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_plain_loops_conform_on_their_own_noise(backend, job):
     pytest.importorskip(backend)
     assert error_of(workload(job=job, backend=backend, implementation="plain")) <= 1
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # diffusers', from NumPy
 @pytest.mark.parametrize("job", LOOPS)
 def test_diffusers_computes_the_same_thing_torch(job):
     pytest.importorskip("diffusers")
@@ -62,11 +66,13 @@ def test_a_loop_that_ignores_the_model_at_one_step_does_not_conform(monkeypatch)
     assert job.error(output) > 1
 
 
-def test_the_default_run_has_every_cell_of_the_speed_table_and_its_copy():
+def test_the_default_run_has_both_calls_of_the_main_samplers_and_a_copy():
     rows = Selection().workloads()
-    cells = {(w.job, w.size) for w in rows if w.implementation == "alphabar" and w.denoiser == "closed"}
-    large = set() if importlib.util.find_spec("numba") else {(job, SIZES[-1]) for job in LOOPS}
-    assert cells | large >= {(job, size) for job in LOOPS for size in SIZES}
+    ours = {(w.job, w.size, w.mode) for w in rows if w.implementation == "alphabar"}
+    modes = ["eager", "compiled"] if importlib.util.find_spec("numba") else ["eager"]
+    assert ours >= set(
+        itertools.product(["ddpm", "ddim", "dpmpp_2m", "unipc", "flow_euler"], SIZES[:2], modes)
+    )
     assert {w.size for w in rows if w.job == "copy"} == {w.size for w in rows}
     assert len({w.id for w in rows}) == len(rows)
     assert set(rows) < set(Selection(full=True).workloads())
@@ -119,3 +125,18 @@ def test_ratios_come_only_from_rows_that_conform():
 def test_a_run_that_cannot_be_made_is_refused(options, message):
     with pytest.raises(CannotRun, match=re.escape(message)):
         run(Selection(**options), plot=Path("plot.txt"))
+
+
+def test_a_file_of_format_1_opens_whole():
+    saved = (Path(__file__).parent / "data" / "results-format-1.json").read_bytes()
+    results = msgspec.json.decode(saved, type=Results)
+    assert msgspec.to_builtins(results) == msgspec.json.decode(saved) | {"accuracy": []}
+    assert "alphabar numpy eager" in table.render(results)
+
+
+def test_the_exact_solution_has_the_mixtures_quantiles():
+    x = accuracy.quantiles(0.8, 0.1)
+    laws = stats.norm(0.8 * accuracy.CENTRES, np.sqrt(0.64 * accuracy.WIDTHS**2 + 0.01))
+    np.testing.assert_allclose(
+        (accuracy.SHARES * laws.cdf(x)).sum(0) * len(x), np.arange(len(x)) + 0.5, atol=0.01
+    )
