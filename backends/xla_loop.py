@@ -14,6 +14,7 @@ from alphabar.backends.plans import Form, Run, draw_of
 from alphabar.backends.weights import Step
 
 _STRETCH = 0.25  # seconds between chances to show progress, or to be interrupted
+_UNROLLED, _SMALL_MODEL = 4, 64  # calls in a round; operations, beyond which compiling takes too long
 _LARGE = 2**20  # elements; queued steps of this size would each wait for fresh pages of memory
 
 
@@ -134,6 +135,16 @@ def _loop(model: Captured, form: Form, shape: tuple[int, ...], whole_labels: boo
             x, memo = step(i, control[1:], labels, table, x, memos, output, *(fraction or [None]), z)
             return [x, *[memo, *memos][: form.depth]]
 
-        return list(backend.loop(control[0], control[4], body, carried))
+        def several(i: Array, carried: list[Array]) -> list[Array]:
+            for call in range(_UNROLLED):
+                carried = body(start + i * _UNROLLED + call, carried)
+            return carried
+
+        start, stop, rounds = control[0], control[4], 0
+        # XLA copies the memos at the end of each round. Beside a small model, that is half of the time.
+        if form.depth and not form.uses.noise and model.operations <= _SMALL_MODEL:
+            rounds = (stop - start) // _UNROLLED
+            carried = backend.loop(0, rounds, several, carried)
+        return list(backend.loop(start + rounds * _UNROLLED, stop, body, list(carried)))
 
     return _Loop(backend.compile_kernel(loop))

@@ -13,6 +13,7 @@ def denoiser(
 ) -> Function:
     """A model for one label or one a row, on flow if there are no betas. It acts along the last axis."""
     by_row = (-1,) + (1,) * (len(shape) - 1)
+    half = backend.asarray(0.5, dtype)
     if betas is not None:  # one more entry than steps, for a subject that counts from 1
         spreads = backend.asarray(np.append(np.sqrt(1 - np.cumprod(1 - betas)), 1).reshape(by_row), dtype)
 
@@ -26,7 +27,7 @@ def denoiser(
 
     def closed(x: Array, t: Array) -> Array:
         """One multiplication. On a table it is E[ε | x_t] for standard normal data."""
-        return x * sigma(t)
+        return x * (half if betas is None else sigma(t))
 
     if kind == "closed":
         return closed

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, Literal, Var
+from jax.extend.core import Jaxpr, Literal, Var, subjaxprs
 
 from alphabar.backends.adapters.base import Array, Captured, Function
 
@@ -25,7 +25,14 @@ def capture(fn: Function, *example: Array) -> tuple[Captured, list[Array]]:
     def call(values: Sequence[Array], *arrays: Array) -> Any:
         return jax.core.eval_jaxpr(pure, [], *values, *arrays)
 
-    return Captured(_structure(pure), call), [*jaxpr.consts, *(literal.val for literal in literals)]
+    return Captured(_structure(pure), _operations(pure), call), [
+        *jaxpr.consts,
+        *(literal.val for literal in literals),
+    ]
+
+
+def _operations(jaxpr: Jaxpr) -> int:
+    return len(jaxpr.eqns) + sum(map(_operations, subjaxprs(jaxpr)))
 
 
 def _structure(part: Any) -> Hashable:

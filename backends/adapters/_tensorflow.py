@@ -97,9 +97,10 @@ class Adapter(Backend):
         traced = tf.function(fn, autograph=False).get_concrete_function(
             *map(tf.TensorSpec.from_tensor, example)
         )
-        graph = traced.graph.as_graph_def().SerializeToString(deterministic=True)
-        structure = graph, tuple(tensor.ref() for tensor in traced.captured_inputs)
-        return Captured(structure, lambda values, *arrays: traced(*arrays)), []
+        graph, captures = traced.graph.as_graph_def(), tuple(each.ref() for each in traced.captured_inputs)
+        structure = graph.SerializeToString(deterministic=True), captures
+        operations = len(graph.node) + sum(len(inner.node_def) for inner in graph.library.function)
+        return Captured(structure, operations, lambda values, *arrays: traced(*arrays)), []
 
     def specialise(self, fn: Function, *example: Array) -> Function:
         traced: Any = self.compile(lambda *arrays: fn(*arrays))

@@ -36,6 +36,7 @@ class Captured:
     """A traced function. Two are equal if they compute the same from the same values and arguments."""
 
     structure: Hashable
+    operations: int
     call: Function = dataclasses.field(compare=False)
     """Takes the values that the function closed over, and then its own arguments."""
 

@@ -166,6 +166,19 @@ def test_a_large_array_goes_in_blocks_and_gives_the_same(name, compiled, sampler
     np.testing.assert_allclose(run(slice(None))[:, ::100], run(slice(None, None, 100)), rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["jax", "tensorflow"])
+def test_xla_takes_several_calls_a_round_and_then_the_rest(name):
+    pytest.importorskip(name)
+    for steps in (14, 3, 8, 13):  # the first run learns the pace, so the others are one stretch each
+        got, want = (
+            Flow(2.0, each).sample(
+                lambda x, t: x * t[:, None, None], SHAPE, steps, None, 0, each == name, sampler="unipc"
+            )
+            for each in (name, "numpy")
+        )
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-5)
+
+
 def test_fractional_labels_take_the_draws_in_order():
     f = Flow(dtype="float64")
     start, *draws = (f.normals(SHAPE, 7, draw) for draw in range(5))
