@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from alphabar.backends import noise, stepping
 from alphabar.backends.adapters.base import Array, Function
@@ -113,20 +112,16 @@ def _labels(run: Run, at_once: int) -> Iterator[Array]:
 
 def _draws(run: Run, at_once: int) -> Iterator[Array]:
     """The start, and then each call's noise or None."""
-    plan = run.plan
-    if run.start is None:
-        yield from _normals(run, np.zeros(1, int), 1)
-    else:
+    plan, numbers = run.plan, ([0] if run.start is None else [])
+    if plan.form.uses.noise and run.noise is None:
+        numbers += draw_of(plan.whole_labels, plan.labels, np.arange(plan.count)).tolist()
+    if run.start is not None:
         yield run.start
-    if not plan.form.uses.noise:
-        yield from itertools.repeat(None)
-    elif run.noise is not None:
-        yield from run.noise
-    else:
-        yield from _normals(run, draw_of(plan.whole_labels, plan.labels, np.arange(plan.count)), at_once)
+    yield from _normals(run, numbers, at_once)
+    yield from itertools.repeat(None) if run.noise is None else run.noise
 
 
-def _normals(run: Run, numbers: NDArray[Any], at_once: int) -> Iterator[Array]:
+def _normals(run: Run, numbers: list[int], at_once: int) -> Iterator[Array]:
     """These draws of the stream, or as many from the framework's generator."""
     backend, dtype = run.plan.backend, run.plan.form.dtype
     parts = (numbers[start : start + at_once] for start in range(0, len(numbers), at_once))

@@ -98,6 +98,7 @@ class Process[C: Clipping](abc.ABC):
         """
         arrays, backend, shape = self._arrays, self.backend, checked_shape(shape)
         sampler, eta = self._method(sampler, eta)
+        first_row = integer("first_row", first_row, 0)
         if compile and backend.name == "numpy":
             require("numba", "compile=True on NumPy")
         with backend.scope(self.dtype), backend.inference():

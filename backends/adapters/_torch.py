@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import sys
+import threading
 import types
 import warnings
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ log1p mean minimum reshape sqrt stack sum where zeros_like"""
 # Inductor traces a value again for each use, which is exponential in Threefry's rounds unless the
 # chain is cut short and then fused again: 4 s to compile, not 50.
 _FUSION = {"realize_opcount_threshold": 16, "max_fusion_size": 256, "cpp.max_horizontal_fusion_size": 256}
+_COMPILING = threading.Lock()  # tracing keeps its state in globals
 _LEAN_CALLS = {"size_asserts": False, "cpp.min_chunk_size": 2**13}  # small arrays wake no threads
 
 
@@ -115,11 +117,12 @@ class Adapter(Backend):
         return torch.erfc(x)
 
     def specialise(self, fn: Function, *example: Array) -> Function:
-        _import_compiler()
         # torch.compile's own compiler, without the guards that take five times as long as a small step.
         arrays = [self.copy(x) for x in example]  # tracing runs `fn`, which may write to them
-        graph = torch.fx.experimental.proxy_tensor.make_fx(fn)(*arrays)
-        kernel = torch._inductor.compile(graph, arrays, _FUSION | _LEAN_CALLS)
+        with _COMPILING:
+            _import_compiler()
+            graph = torch.fx.experimental.proxy_tensor.make_fx(fn)(*arrays)
+            kernel = torch._inductor.compile(graph, arrays, _FUSION | _LEAN_CALLS)
         return lambda *arrays: kernel(*map(torch.Tensor.contiguous, arrays))
 
     def compile(self, fn: Function) -> Function:

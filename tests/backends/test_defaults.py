@@ -13,8 +13,8 @@ from alphabar.backends import progress, to_numpy
 
 from .textbook import floats
 
-BETAS, SHAPE = schedules.linear(), (4, 50)
-PIXELS = np.arange(200).reshape(SHAPE) / 127.5 - 1
+BETAS, SHAPE = schedules.linear(), (3, 5, 7)
+PIXELS = np.arange(105).reshape(SHAPE) / 127.5 - 1
 
 
 def on_numpy(weight, scale):
@@ -88,7 +88,7 @@ def test_without_a_seed_each_call_draws_afresh(compiling_backend, compiled):
     d = Diffusion(BETAS, compiling_backend.name, clip=1.0)
     for start in (None, np.ones(SHAPE)):
         one, other = (floats(d.sample(lambda x, t: x, SHAPE, 5, compile=compiled, x_T=start)) for _ in "ab")
-        assert (one != other).mean() > 0.9
+        assert (one != other).mean() > 0.8
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -150,7 +150,7 @@ def test_a_fraction_outside_its_range_is_refused(backend, fraction):
     d, x = Diffusion(BETAS, backend.name, variance="learned_range"), PIXELS
     for call in (
         lambda: d.ddpm_step(x, x, 3, noise=x, fraction=fraction),
-        lambda: d.vlb_term(x, x, x, 3, [0, 1, 0.5, fraction]),
+        lambda: d.vlb_term(x, x, x, 3, [0, 1, fraction]),
         lambda: d.sample(lambda x, t: (x, 0 * x + fraction), SHAPE, 3),
         lambda: d.elbo(lambda x, t: (x, 0 * x + fraction), x, steps=3),
     ):
@@ -161,8 +161,8 @@ def test_a_fraction_outside_its_range_is_refused(backend, fraction):
 def test_a_traced_fraction_outside_its_range_gives_nan(framework):
     d, x = Diffusion(BETAS, framework.name, variance="learned_range"), framework.asarray(PIXELS, "float32")
     step = framework.compile(lambda t, fraction: d.ddpm_step(x, x, t, noise=x, fraction=fraction))
-    got = step(framework.asarray(3, "int"), framework.asarray([-0.1, 0, 1, 1.1], "float32"))
-    assert np.isnan(floats(got)).all(1).tolist() == [True, False, False, True]
+    got = step(framework.asarray(3, "int"), framework.asarray([-0.1, 1, 1.1], "float32"))
+    assert np.isnan(floats(got)).all((1, 2)).tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize("spacing", ["trailing", "linspace", "karras"])

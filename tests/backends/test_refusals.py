@@ -105,6 +105,7 @@ def test_bad_arguments_are_named(backend, call, error, message):
         (Diffusion(np.full(200, 0.9)), {"steps": 2, "sampler": "unipc"}, ValueError, "overflow float32"),
         (Diffusion(SCHEDULES["zero_snr"], spacing="karras"), {"steps": 5}, ValueError, "infinite at zero"),
         (Diffusion(SCHEDULES["zero_snr"]), {"sampler": "euler"}, ValueError, "says nothing about x_0"),
+        (Diffusion(BETAS), {"first_row": -1}, ValueError, "first_row must be"),
         (Flow(), {}, TypeError, "give their number"),
         (Flow(), {"steps": 2, "sampler": "ddpm"}, ValueError, "sampler must be one of 'euler'"),
         (Flow(), {"timesteps": [1000, 500]}, ValueError, r"lie in \[0, 1\]"),

@@ -12,7 +12,7 @@ from alphabar import Diffusion, Flow, schedules
 
 from .textbook import SCHEDULES, floats
 
-SD, SHAPE = schedules.scaled_linear(), (2, 3, 5)
+SD, SHAPE = schedules.scaled_linear(), (3, 5, 7)
 SAMPLERS = ("euler", "euler_ancestral", "heun", "dpmpp_2m", "dpmpp_2m_sde", "unipc", "lcm")
 PROCESSES = {
     "epsilon": lambda *place, **more: Diffusion(SD, *place, **more),
