@@ -131,4 +131,4 @@ def _normals(run: Run, numbers: list[int], at_once: int) -> Iterator[Array]:
         return
     draw = noise.drawer(backend, dtype, run.shape, run.compiled, False)
     for part in parts:  # compiled, a short last part is filled up, so that one size serves
-        yield from draw(run.source.words(np.resize(part, at_once) if run.compiled else part))
+        yield from draw(run.source.words(np.resize(part, at_once) if run.compiled else part))[: len(part)]

@@ -87,6 +87,8 @@ def test_given_noise_and_a_split_batch_give_the_same_sample(compiling_backend, c
     given = d.sample(model, SHAPE, 4, compile=compiled, x_T=start, noise=noise)
     np.testing.assert_allclose(floats(given), want, atol=1e-5)
     np.testing.assert_array_equal(to_numpy(start), stream(SHAPE, 2, 0))
+    half_given = d.sample(model, SHAPE, 4, seed=2, compile=compiled, noise=noise)
+    np.testing.assert_allclose(floats(half_given), want, atol=1e-5)
     later = d.sample(model, SHAPE, 4, seed=2, compile=compiled, first_row=1)
     np.testing.assert_allclose(floats(later)[:2], want[1:], atol=1e-5)
 

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import alphabar
 from measure.mutants import mutants_of
-from measure.probes import backend_results, differs, scheduler_results
+from measure.probes import backend_results, differs, sampler_results, scheduler_results
 
 MATHS = (
     "diffusion",
@@ -32,6 +32,7 @@ MATHS = (
     "terms",
     "weights",
 )
+SAMPLING = ("flow", "ladders", "samplers", "spacing", "stepping")
 
 
 class Experiment:
@@ -63,9 +64,8 @@ class Experiment:
 def backends(folder):
     from alphabar.conformance.libraries.backends import subjects
 
-    yield Experiment(
-        [f"alphabar.backends.{name}" for name in MATHS], backend_results, subjects("numpy"), folder
-    )
+    for names, probe in ((MATHS, backend_results), (SAMPLING, sampler_results)):
+        yield Experiment([f"alphabar.backends.{name}" for name in names], probe, subjects("numpy"), folder)
 
 
 def diffusers(folder):

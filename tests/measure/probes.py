@@ -53,6 +53,31 @@ def backend_results():
         yield from d.path_terms(path, 0.9 * path[1:], BETAS).values()
 
 
+def sampler_results():
+    """Every state of each sampler, on tables with each kind of list and on flow."""
+    from alphabar import Diffusion, Flow
+    from alphabar.backends.samplers import SAMPLERS, USUAL_ETA
+
+    start, *noise = np.random.default_rng(5).standard_normal((6, 2, 8))
+    betas = np.linspace(1e-3, 0.1, 120)
+    processes = [
+        Diffusion(betas, dtype="float64"),
+        Diffusion(np.append(betas, 1), dtype="float64", prediction="v"),
+        Diffusion(betas, dtype="float64", prediction="v", spacing="karras", clip=0.5),
+        Diffusion(betas, dtype="float64", prediction="x0", spacing="exponential"),
+        Diffusion(betas, dtype="float64", spacing="beta"),
+        Diffusion(betas, dtype="float64", spacing="lcm", final_alpha_bar="first"),
+        Flow(3.0, dtype="float64"),
+        Flow(0.5, dtype="float64", prediction="negative_velocity", clip=0.5),
+        Flow(dtype="float64", prediction="x0"),
+    ]
+    for process, sampler in itertools.product(processes, SAMPLERS):
+        yield np.array(process.timesteps(5))
+        options = {"sampler": sampler, "x_T": start, "noise": noise, "trajectory": True}
+        for eta in [1.0, 0.6] if sampler in USUAL_ETA else [None]:
+            yield from process.sample(lambda x, t: np.sin(x + t[:, None] / 50), (2, 8), 5, eta, **options)
+
+
 def scheduler_results(name):
     """Every setting that the spec covers. The Laplace schedule is not among them."""
     import diffusers
