@@ -41,7 +41,7 @@ def main() -> None:
     conventions = {"variance": "beta", "clip": 1.0, "decoder_variance": "beta_tilde_2"}
     d = Diffusion(schedules.linear(), "torch", device=options.device, **conventions)
     unet = UNet2DModel.from_pretrained(MODEL, low_cpu_mem_usage=False).eval()
-    unet.to("cuda" if options.device == "gpu" else "cpu")
+    unet.to(d.backend.native_device)
     bound = d.elbo(lambda x, t: unet(x, t).sample, x0, options.seed, steps=options.steps)
 
     print(f"{'bits/dim':>8} {'± steps':>8} {'L_T':>8} {'ΣL_t':>8} {'L_0':>8}")
