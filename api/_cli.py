@@ -70,6 +70,10 @@ def check(
         list[str] | None, Option(metavar='"PROGRAM ARGS"', help="Check a program in any language.")
     ] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Check at this step count only.")] = None,
+    declare: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Set a convention, as in prediction=v. Repeatable."),
+    ] = None,
     json: Json = None,
     junit: Junit = None,
     html: Html = None,
@@ -87,6 +91,7 @@ def check(
     installed backend is checked.
     """
     from alphabar.conformance import entry
+    from alphabar.conformance.conventions import parse
 
     with progress_bar() as (progress, remove_bar):
 
@@ -101,6 +106,7 @@ def check(
             compile=compile,
             command=command,
             steps=steps,
+            declare=dict(map(parse, declare or ())),
             timeout=timeout,
             json=json,
             junit=junit,

@@ -1,5 +1,6 @@
 """The legitimate choices (spec/conventions.md), and how a subject's declaration is read."""
 
+import ast
 import difflib
 import itertools
 import math
@@ -12,25 +13,50 @@ Conventions = dict[str, Any]
 
 # The first choice is the default.
 CHOICES: dict[str, tuple[Any, ...]] = {
-    "prediction": ("epsilon", "x0", "v"),
+    "prediction": ("epsilon", "x0", "v", "velocity", "negative_velocity", "edm", "negative_edm"),
     "variance": ("beta_tilde", "beta", "learned_range", "learned"),
     "first_variance": ("zero", "beta_tilde_2", "beta_1"),
     "clipped_epsilon": ("rederived", "kept"),
     "final_alpha_bar": ("one", "first"),
     "eta": ("std", "variance"),
-    "sampler": ("ddim", "ddpm"),
-    "spacing": ("leading", "trailing", "linspace", "quadratic", "custom"),
+    "sampler": (
+        *("ddim", "ddpm", "euler", "euler_ancestral", "heun", "dpm2", "dpmpp_2s", "dpmpp_2m", "dpmpp_2m_sde"),
+        *("dpmpp_3m", "dpmpp_3m_sde", "unipc", "lms", "deis", "plms", "lcm", "tcd", "custom"),
+    ),
+    "solver": ("midpoint", "taylor", "bh1", "bh2"),
+    "solver_order": (2, 1, 3, 4),
+    "form": ("data", "noise"),
+    "clock": ("log_snr", "sigma"),
+    "renewal": (None, "ancestral", "exponential", "rectified", "churn"),
+    "middle": ("geometric", "arithmetic", "cube_root", "end"),
+    "third_term": ("half", "exact"),
+    "opening": ("heun", "runge_kutta", "euler"),
+    "ending": ("full", "last", "taper", "last_two"),
+    "spacing": (
+        *("leading", "trailing", "linspace", "quadratic", "custom"),
+        *("karras", "exponential", "beta", "shifted"),
+    ),
     "offset": (0, 1),
     "rounding": ("rounded", "truncated"),
     "units": ("nats", "bits"),
     "decoder": ("8bit", "gaussian"),
     "decoder_variance": ("beta_tilde_2", "beta_1", "floor"),
     "cdf": ("exact", "tanh"),
-    "weighting": ("elbo", "min_snr"),
+    "weighting": ("elbo", "min_snr", "uniform"),
 }
 RANGES = ("clip", "elbo_clip", "final_clip")
-NUMBERS: Conventions = {"bin_floor": None, "snr_gamma": 5.0, "dynamic_quantile": 0.995, "dynamic_max": None}
-DEFAULTS: Conventions = {key: values[0] for key, values in CHOICES.items()} | dict.fromkeys(RANGES) | NUMBERS
+NUMBERS: Conventions = {
+    **{"snr_gamma": 5.0, "dynamic_quantile": 0.995, "sigma_data": 0.5, "noise_scale": 1.0, "rho": 7.0},
+    **dict.fromkeys(("bin_floor", "dynamic_max", "timestep_scaling", "shift", "shift_terminal")),
+}
+DEFAULTS: Conventions = {
+    **{key: values[0] for key, values in CHOICES.items()},
+    **dict.fromkeys(RANGES),
+    **NUMBERS,
+    "data_range": [-1.0, 1.0],
+}
+# DDPM's formulas know only these.
+TABLE_PREDICTIONS = CHOICES["prediction"][:3]
 LEARNED = ("learned_range", "learned")
 
 _SPELLINGS = {
@@ -42,7 +68,9 @@ _SPELLINGS = {
     "fixed_small": "beta_tilde",
     "posterior": "beta_tilde",
     "fixed_large": "beta",
+    "flow_prediction": "velocity",
     "vlb": "elbo",
+    "simple": "uniform",
     "8_bit": "8bit",
 }
 
@@ -61,6 +89,17 @@ def declared(raw: Mapping[str, Any], methods: tuple[str, ...]) -> Conventions:
     return result
 
 
+def parse(text: str) -> tuple[str, Any]:
+    """KEY=VALUE from the command line. The value is Python or JSON, or else a word."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise CannotRun(f"--declare takes KEY=VALUE, as in prediction=v; got {text!r}")
+    try:
+        return key, ast.literal_eval({"null": "None", "true": "True", "false": "False"}.get(value, value))
+    except ValueError, SyntaxError:
+        return key, value
+
+
 def seen_by(method: str, conventions: Conventions) -> Conventions:
     """The declarations that bind one method: the plain keys, overridden by those scoped to it."""
     plain = {key: value for key, value in conventions.items() if "." not in key}
@@ -76,6 +115,11 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
+def _is_range(value: Any) -> bool:
+    pair = isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_number, value))
+    return pair and value[0] < value[1]
+
+
 def _value(key: str, value: Any) -> Any:
     if key in CHOICES:
         if isinstance(value, str):
@@ -86,6 +130,10 @@ def _value(key: str, value: Any) -> Any:
         return value
     if key in RANGES:
         return _range(key, value)
+    if key == "data_range":
+        if not _is_range(value):
+            raise CannotRun(f"convention 'data_range' is {value!r}; it must be [low, high]")
+        return [float(each) for each in value]
     if key == "schedule" or (value is None and NUMBERS[key] is None):
         return value
     if not _is_number(value) or value <= 0 or (key == "dynamic_quantile" and value > 1):
@@ -100,8 +148,7 @@ def _range(key: str, value: Any) -> Any:
         return value
     if value is True or (_is_number(value) and value > 0):
         return float(value)
-    pair = isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_number, value))
-    if pair and value[0] < value[1]:
+    if _is_range(value):
         return float(value[1]) if value[0] == -value[1] else [float(value[0]), float(value[1])]
     raise CannotRun(
         f"convention {key!r} is {value!r}; it must be None, a positive bound, [low, high] or 'dynamic'"

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ def check(
     compile: bool = False,
     command: str | Iterable[str] | None = None,
     steps: int | None = None,
+    declare: Mapping[str, Any] | None = None,
     timeout: float | None = None,
     json: Location | None = None,
     junit: Location | None = None,
@@ -49,7 +50,12 @@ def check(
     if subjects and not chosen and not commands:  # it must not pass on the backends in their place
         raise CannotRun("the list of subjects is empty, so there is nothing to check")
     options = runner.Options(
-        listed(dtype), device, compile, steps, runner.TIMEOUT if timeout is None else timeout
+        listed(dtype),
+        device,
+        compile,
+        steps,
+        runner.TIMEOUT if timeout is None else timeout,
+        dict(declare or {}),
     )
     known = None if baseline is None else baselines.read(Path(baseline))
     inputs = _files_named(chosen, commands)

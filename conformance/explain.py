@@ -42,9 +42,7 @@ def explain(name: str | None = None) -> str:
         return _index()
     bare = name.strip().rpartition("/")[2].lower()
     if fault := FAULTS.get(bare.replace("_", "-")):
-        return "\n\n".join(
-            textwrap.fill(text, 100) for text in (f"{fault.id}: {fault.summary}", fault.advice)
-        )
+        return "\n\n".join(textwrap.fill(text, 80) for text in (f"{fault.id}: {fault.summary}", fault.advice))
     op = bare.partition("-")[0]
     sections = requirements()
     wanted = bare.upper()

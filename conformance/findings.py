@@ -1,106 +1,197 @@
-"""Folds symptoms into findings, one for each cause."""
+"""Folds failures into findings, one for each cause."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
+from .diagnosis.faults import EFFECTS, FAULTS
 from .dtypes import DTYPES
-from .exams.exam import Exam, Symptom
-from .ops import OPS, requirement_of
+from .facts import Bag, Count, Failure
+from .ops import LOOPS, OPS, requirement_of
+from .plan.subject import Subject
 from .reports.report import Finding, Site
+from .reports.wording import some
 from .reproductions import reproduction
 
 # These spoil every value of the method that they are in.
 _OVERRIDING = ("wrong-noise", "wrong-broadcast")
-# Symptoms that break a rule for all calls, and not the formula of their method.
+# These of a loop may leave the numbers of its other runs sound.
+_LOCAL = ("wrong-solver-weight", "wrong-landing", "not-finite")
+# Failures that break a rule of their own, and not the formula of their method.
 _RULES = {
-    "protocol": "protocol",
-    "malformed": "arrays",
-    "dtype": "arrays",
-    "wrong-broadcast": "arrays",
-    "mutates-state": "state",
-    "wrong-noise": "noise",
-    "bad-timesteps": "timesteps",
+    **dict.fromkeys(("malformed", "dtype", "wrong-broadcast"), "arrays"),
+    **dict.fromkeys(("stops-short", "wrong-noise-level", "wrong-start-scale"), "laws"),
+    **{
+        "protocol": "protocol",
+        "mutates-state": "state",
+        "wrong-noise": "noise",
+        "bad-timesteps": "timesteps",
+    },
+}
+_BREAKS = {
+    "exception": "there is no result",
+    "crash": "the process ends",
+    "hang": "there is no result",
 }
 
 
-def _root(exam: Exam, symptom: Symptom) -> Symptom:
-    if symptom.root is not None:
-        return _root(exam, symptom.root)
-    if symptom.kind == "exception" and symptom.diagnosis is None:  # wrong numbers can make later code raise
-        named = (each for each in exam.symptoms_of(symptom.op) if each.diagnosis and each.worst)
-        return next((_root(exam, each) for each in named), symptom)
-    if symptom.kind != "value":
-        return symptom
-    overriding = [
-        each for each in exam.symptoms_of(symptom.op) if each.diagnosis in _OVERRIDING and each.root is None
-    ]
-    noisy = "own-noise" in symptom.case or exam.noise_signs.get(symptom.op, 1) is None
-    if (
-        overriding
-        and symptom.worst
-        and symptom.diagnosis not in _OVERRIDING
-        and (noisy or not symptom.diagnosis)
-    ):
-        return overriding[0]
-    if symptom.op == "sample" and symptom.diagnosis is None:  # a loop is made of steps
-        steps = [
-            each for each in exam.symptoms if each.op in OPS and OPS[each.op].is_step and each.op != "sample"
-        ]
-        return next((_root(exam, each) for each in steps if each.worst), symptom)
-    return symptom
+@dataclass(frozen=True, eq=False)
+class Examined:
+    """One configuration, and all that its checks found."""
+
+    subject: Subject
+    facts: Bag
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        return self.facts.of(Failure)
+
+    @cached_property
+    def roots(self) -> dict[Failure, Failure]:
+        """The failure that each follows from, which may be itself."""
+
+        def root(failure: Failure, depth: int = 0) -> Failure:
+            cause = self._cause(failure)
+            return failure if cause is None or depth > 8 else root(cause, depth + 1)
+
+        return {each: root(each) for each in self.failures}
+
+    @cached_property
+    def _spoilers(self) -> list[Failure]:
+        return [each for each in self.failures if each.spoils]
+
+    def _cause(self, failure: Failure) -> Failure | None:
+        spoiler = (
+            each for each in self._spoilers if each is not failure and each.spoils and each.spoils(failure)
+        )
+        if cause := next(spoiler, failure.root):
+            return cause
+        siblings = [each for each in self.failures if each.op == failure.op and each.root is None]
+        if (
+            failure.kind == "exception" and failure.diagnosis is None
+        ):  # wrong numbers can make later code raise
+            return next(
+                (
+                    each
+                    for each in siblings
+                    if each.diagnosis
+                    and each.worst
+                    and (
+                        each.op not in LOOPS
+                        or each.diagnosis not in _LOCAL
+                        or set(each.counts) & set(failure.counts)
+                    )
+                ),
+                None,
+            )
+        if (
+            failure.worst
+            and failure.diagnosis not in _OVERRIDING
+            and (failure.coarse_site or not failure.diagnosis)
+        ):
+            if overriding := [each for each in siblings if each.diagnosis in _OVERRIDING]:
+                return overriding[0]
+        if (
+            failure.op in LOOPS
+            and failure.kind == "value"
+            and failure.diagnosis in (None, "wrong-noise-level")
+        ):
+            # A loop is made of steps.
+            return next((x for x in self.failures if x.worst and x.op in OPS and OPS[x.op].is_step), None)
+        return None
+
+    def finding_id(self, failure: Failure) -> str:
+        root = self.roots[failure]
+        cause = root.diagnosis or f"{root.op}-{'wrong-value' if root.kind == 'value' else root.kind}"
+        return "/".join(filter(None, (self.subject.component, cause)))
+
+    def site(self, failure: Failure) -> Site:
+        names = (self.subject.label, failure.op, failure.case.removeprefix(failure.op + "/"), failure.dtype)
+        dependent = any(each.dependent for each in self.failures if each.op == failure.op)
+        site = failure.coarse_site if dependent and failure.coarse_site else failure.site
+        return replace(site, key=" | ".join(filter(None, names)))
 
 
-def finding_id(exam: Exam, symptom: Symptom) -> str:
-    root = _root(exam, symptom)
-    cause = root.diagnosis or f"{root.op}-{'wrong-value' if root.kind == 'value' else root.kind}"
-    return "/".join(filter(None, (exam.part.component, cause)))
+type Members = list[tuple[Examined, Failure]]
 
 
-def _best(members: list[tuple[Exam, Symptom]]) -> tuple[Exam, Symptom]:
+def _best(members: Members) -> tuple[Examined, Failure]:
     """The clearest example, from the first configuration that has a clear one."""
-    return max(members, key=lambda pair: (pair[1].merit[:5], -pair[0].index, pair[1].merit))
+    return max(
+        members,
+        key=lambda pair: (pair[1].shown, *pair[1].merit[:-1], -pair[0].subject.index, pair[1].merit.rank),
+    )
 
 
-def _site(exam: Exam, symptom: Symptom) -> Site:
-    if symptom.coarse_site is None or symptom.op not in exam.dependent_noise:
-        return symptom.site
-    return replace(symptom.coarse_site, key=symptom.site.key)
+def _when(examined: Examined, example: Failure, members: Members) -> str:
+    """The step counts and the dtypes, where it is not all of those that were tried."""
+    own = [failure for each, failure in members if each is examined and failure.op == example.op]
+    counts = examined.facts.of(Count, example.op)
+    failing = sorted({count for failure in own for count in failure.counts})
+    tried = {count for each in counts for count in each.counts} | set(failing)
+    parts = []
+    if len(failing) == len(tried) > 1:
+        parts.append("at every step count that was tried")
+    elif failing and len(tried) > 1:
+        parts.append(
+            f"at {len(failing)} of the {len(tried)} step counts tried: N = {some(list(map(str, failing)), 6)}"
+        )
+    dtypes = [name for name in DTYPES if any(failure.dtype == name for failure in own)]
+    if dtypes and {each.dtype for each in counts if each.checked} - {"", *dtypes}:
+        parts.append(f"only in {' and '.join(dtypes)}")
+    if not parts and example.worst and "t" in example.worst.inputs and not failing:
+        wrong, checked = sum(each.bad_values for each in own), sum(each.checked for each in counts)
+        parts.append("at most steps" if 4 * wrong > checked else "at some steps")
+    return "; ".join(parts)
 
 
-def _finding(name: str, members: list[tuple[Exam, Symptom]]) -> Finding:
-    roots = [(exam, symptom) for exam, symptom in members if _root(exam, symptom) is symptom]
-    shown = [pair for pair in roots if pair[1].merit[:1] != (False,)] or roots
-    exam, example = _best([pair for pair in shown if pair[1].op == shown[0][1].op])
-    others = dict.fromkeys((symptom.op, symptom.kind) for _, symptom in members)
+def _finding(name: str, members: Members) -> Finding:
+    roots = [
+        (examined, failure) for examined, failure in members if examined.roots[failure] is failure
+    ] or members
+    shown = [pair for pair in roots if pair[1].shown] or roots
+    examined, example = _best([pair for pair in shown if pair[1].op == shown[0][1].op])
+    others = dict.fromkeys((failure.op, failure.kind) for _, failure in members)
     del others[example.op, example.kind]
     requirement, equation = requirement_of(_RULES.get(example.diagnosis or example.kind, example.op))
-    dtypes = {symptom.dtype for _, symptom in members}
+    dtypes, fault = {failure.dtype for _, failure in members}, FAULTS.get(example.diagnosis or "")
+    labels = [examined.subject.label, *(each.subject.label for each, _ in members)]
     return Finding(
         id=name,
         op=example.op,
         diagnosis=example.diagnosis,
         message=example.message,
+        effect=example.effect or EFFECTS.get(example.diagnosis or "") or _BREAKS.get(example.kind, ""),
+        when=_when(examined, example, members),
+        remedy=fault.advice if fault else f"It should be: {equation}." if example.worst else "",
         requirement=requirement,
         equation=equation,
-        settings=list(
-            filter(None, dict.fromkeys([exam.part.label, *(each.part.label for each, _ in members)]))
-        ),
+        settings=list(filter(None, dict.fromkeys(labels))),
         dtypes=[dtype for dtype in DTYPES if dtype in dtypes],
-        bad_values=sum(symptom.bad_values for _, symptom in members),
+        bad_values=sum(failure.bad_values for _, failure in members),
         worst=example.worst,
         consequences=[
-            _best([pair for pair in members if (pair[1].op, pair[1].kind) == key])[1].message
-            for key in others
+            _best([x for x in members if (x[1].op, x[1].kind) == key])[1].message for key in others
         ],
-        reproduction=example.reproduce() or reproduction.by_checking(exam, name),
-        sites=[_site(*pair) for pair in members],
+        reproduction=example.reproduce() or reproduction.by_checking(examined.subject, name),
+        sites=[each.site(failure) for each, failure in members],
     )
 
 
-def fold(exams: list[Exam]) -> list[Finding]:
-    """Those with a diagnosis come first."""
-    groups: dict[str, list[tuple[Exam, Symptom]]] = {}
-    for exam in exams:
-        for symptom in exam.symptoms:
-            groups.setdefault(finding_id(exam, symptom), []).append((exam, symptom))
-    findings = [_finding(key, members) for key, members in groups.items()]
-    return sorted(findings, key=lambda finding: finding.diagnosis is None)
+def _severity(finding: Finding, members: Members) -> tuple[bool, ...]:
+    """Worst first: what happens in float32 and at ordinary step counts, then what has a known cause."""
+    half = bool(finding.dtypes) and not {"float32", "float64"} & set(finding.dtypes)
+    counts = [count for _, failure in members for count in failure.counts]
+    rare = bool(counts) and not any(4 <= count <= 100 for count in counts)
+    side_effect = finding.diagnosis == "mutates-state"
+    return half, rare, side_effect, finding.diagnosis is None, finding.diagnosis != "not-finite"
+
+
+def fold(examined: list[Examined]) -> list[Finding]:
+    groups: dict[str, Members] = {}
+    for each in examined:
+        for failure in each.failures:
+            groups.setdefault(each.finding_id(failure), []).append((each, failure))
+    findings = [_finding(name, members) for name, members in groups.items()]
+    return sorted(findings, key=lambda finding: _severity(finding, groups[finding.id]))

@@ -10,15 +10,15 @@ import numpy as np
 from alphabar import spec
 
 from .baselines.baseline import Baseline
-from .cases import plan, stream_vectors
-from .cases.case import Case, key
-from .cases.inputs import make_case
-from .cases.vectors import Expected, ScheduleFile, ScheduleVector, Values, Vector, VectorFile
-from .conventions import DEFAULTS, Conventions
+from .conventions import DEFAULTS, TABLE_PREDICTIONS, Conventions
 from .dtypes import Array
 from .files import write_atomically
 from .ops import OPS, TABLES
 from .oracle import schedules, spacings
+from .plan import cases, stream_vectors
+from .plan.case import Case, key
+from .plan.inputs import make_case
+from .plan.vectors import Expected, ScheduleFile, ScheduleVector, Values, Vector, VectorFile
 from .reports.report import Report
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -67,7 +67,7 @@ def _conventions(case: Case) -> Iterator[Conventions]:
     """The standard schedules hold the defaults; the short ones, where faults show best, every variant."""
     every = case.schedule.name in schedules.SHORT or case.op.per_row
     seen = set()
-    for prediction in plan.PREDICTIONS:
+    for prediction in TABLE_PREDICTIONS:
         for variant in [{}, *(_VARIANTS.get(case.op.name, []) if every else [])]:
             conventions = DEFAULTS | variant | {"prediction": prediction}
             name = key(case.relevant(conventions))
@@ -123,9 +123,9 @@ def files() -> dict[str, bytes]:
     others = {"sigmoid-alpha-bar": schedules.Recipe("sigmoid_alpha_bar", span=3.0, max_beta=0.999)}
     recipes = dict.fromkeys(schedules.SHORT) | schedules.STANDARD | others
     vectors: dict[str, Any] = {
-        op.name: VectorFile(spec.VERSION, op.name, op.requirement, list(map(_vector, plan.golden_cases(op))))
+        op.name: VectorFile(spec.VERSION, op.name, op.requirement, list(map(_vector, cases.golden_cases(op))))
         for op in OPS.values()
-        if op.name not in (*TABLES, "sample")
+        if op.name not in TABLES
     }
     vectors["schedules"] = ScheduleFile(spec.VERSION, [_schedule(*item) for item in recipes.items()])
     vectors["timesteps"] = TimestepFile(spec.VERSION, list(_timestep_lists()))

@@ -29,6 +29,7 @@ class Op:
 
 
 _STEP = ("t", "s", "steps")
+_LOOP = ("prediction", "variance", *_CLIP, "clipped_epsilon", "final_clip")
 
 OPS = {
     op.name: op
@@ -141,30 +142,36 @@ OPS = {
             per_row=True,
             cancels=True,
         ),
-        # Each step of a loop is judged as a DDPM or a DDIM step; `Case.formula` says which.
-        Op(
-            "sample",
-            "LOOP-1",
-            "each step is DDPM's (eq 7) or DDIM's (eq 12), from the step the model is told to the next",
-            steps.ddim_step,
-            ("x_t", "output", "noise"),
-            (*_STEP, "eta"),
-            ("sampler", "variance", *_DDIM, "eta", "final_clip"),
-        ),
     )
 }
 TABLES = ("betas", "alpha_bars")
 
+# Methods that run a sampler. Each call of the model is a row of a case, which a `Method` predicts.
+LOOPS = {
+    name: Op(name, requirement, equation, steps.ddim_step, (), (*_STEP, "eta"), _LOOP)
+    for name, requirement, equation in (
+        ("sample", "LOOP-1", "each step is its method's, from the level that the model is told to the next"),
+    )
+}
 # Every method of the contract, with the arguments that it may name.
 ARGUMENTS = {op.name: (*op.arrays, *op.others) for op in OPS.values() if op.name not in TABLES} | {
     "timesteps": ("steps",),
+    "noise_level": ("t",),
     "sample": ("model", "shape", "steps", "eta", "start_noise", "step_noise"),
 }
-# A method that does not name one of these is still complete.
-OPTIONAL = ("noise", "fraction", "s", "steps", "eta", "start_noise", "step_noise")
+
+
+def needed_by(method: str) -> set[str]:
+    """The arguments without which a method is not complete."""
+    optional = {"noise", "fraction", "steps", "eta", "start_noise", "step_noise"}
+    return set(ARGUMENTS[method]) - optional - {"t" if method == "ddim_inversion_step" else "s"}
+
 
 # Requirements and equations of the checks that are not a formula's value.
 OTHER_CHECKS = {
+    **{name: (op.requirement, op.equation) for name, op in LOOPS.items()},
+    "noise_level": ("LEVEL-1", "a label stands for α and σ of x = α x_0 + σ ε"),
+    "laws": ("LAW-1", "each input has the signal and the noise of its label, and the run ends on clean data"),
     "schedule": ("SCHED-2", "β_t is its named formula, and lies in (0, 1]"),
     "timesteps": ("TIME-2", "N different steps in range, descending"),
     "bayes": ("POST-2", "q(x_{t−1} | x_t, x_0) q(x_t | x_0) = q(x_t | x_{t−1}) q(x_{t−1} | x_0)"),

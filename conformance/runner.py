@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -13,20 +13,17 @@ import numpy as np
 
 from alphabar import spec
 
-from .cases import plan, vectors
-from .cases.case import Case
-from .checks.bayes import check_bayes
-from .checks.loops import check_loop
-from .checks.state import check_state
-from .checks.tables import check_tables, read_own_schedule
-from .checks.timesteps import check_timesteps
-from .checks.values import check_method
-from .conventions import DEFAULTS
+from .conventions import DEFAULTS, Conventions, declared
 from .dtypes import DTYPES
 from .errors import CannotRun
-from .exams.exam import Exam
-from .ops import OPS
+from .observe.session import Session
+from .observe.tables import with_own_schedule
+from .ops import ARGUMENTS, OPS
 from .oracle.schedules import STANDARD
+from .pipeline import examine, observe
+from .plan import cases, vectors
+from .plan.case import Case
+from .plan.subject import Subject
 from .reports.report import FORMAT, Report, SubjectReport
 from .subjects import targets
 from .subjects.channels import ProcessChannel, ThreadChannel
@@ -51,6 +48,15 @@ class Options:
     compile: bool
     steps: int | None
     timeout: float
+    declare: Conventions = field(default_factory=dict)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that are not the default, as a reproduction passes them."""
+        named = {"dtype": self.dtypes, "compile": self.compile, "steps": self.steps, "declare": self.declare}
+        return {name: x for name, x in named.items() if x} | (
+            {} if self.device == "cpu" else {"device": self.device}
+        )
 
     def __post_init__(self) -> None:
         if unknown := set(self.dtypes) - set(DTYPES):
@@ -61,6 +67,7 @@ class Options:
             raise CannotRun(f"the timeout must be a positive number of seconds, not {self.timeout}")
         if self.steps is not None and self.steps < 1:
             raise CannotRun(f"steps must be at least 1, not {self.steps}")
+        declared(self.declare, tuple(ARGUMENTS))
 
 
 def run(subjects: list[Any], commands: list[str], options: Options, progress: Progress) -> Report:
@@ -69,7 +76,7 @@ def run(subjects: list[Any], commands: list[str], options: Options, progress: Pr
         raise CannotRun(
             "a command chooses its own device and compiler, so --device and --compile do not apply"
         )
-    subjects = subjects or ([] if commands else list(targets.installed_backends()))
+    subjects = subjects or ([] if commands else list(targets.installed_backends(options.device)))
     reports = []
     for target, command in [*((each, None) for each in subjects), *((each, each) for each in commands)]:
         driver = _driver(target, command, options)
@@ -90,13 +97,13 @@ def methods_of(target: Any, command: str | None) -> set[str]:
     driver = _driver(target, command, Options([], "cpu", False, None, TIMEOUT))
     try:
         driver.start()
-        return {name for part in driver.family().parts for name in part.methods}
+        return {name for about in driver.family().configurations for name in about.methods}
     finally:
         driver.close()
 
 
 def _driver(target: Any, command: str | None, options: Options) -> Driver:
-    load, timeout = Load(target, options.device, options.steps), options.timeout
+    load, timeout = Load(target, options.device, options.steps, options.dtypes), options.timeout
     if command is not None:
         return Driver(partial(CommandChannel, command), load, timeout, timeout)
     # The NumPy backend imports nothing new and cannot crash, so it is spared the cost of a process.
@@ -109,25 +116,10 @@ def _driver(target: Any, command: str | None, options: Options) -> Driver:
     )
 
 
-def _dtypes(part: Description, asked: list[str]) -> tuple[str, ...]:
+def _dtypes(about: Description, asked: list[str]) -> tuple[str, ...]:
     """Those asked for, of those that the subject declares. One that declares none is tried in any."""
-    offered = part.dtypes if part.dtypes_declared or not asked else DTYPES
+    offered = about.dtypes if about.dtypes_declared or not asked else DTYPES
     return tuple(name for name in offered if not asked or name in asked)
-
-
-def _checks(exam: Exam) -> Iterator[tuple[str, Callable[[], None]]]:
-    """In the order in which one fault causes the next."""
-    yield "tables", partial(check_tables, exam)
-    if "timesteps" in exam.part.methods:
-        yield "timesteps", partial(check_timesteps, exam)
-    for name in OPS:
-        if name in exam.part.methods:
-            yield (
-                name,
-                partial(check_loop, exam) if name == "sample" else partial(check_method, exam, OPS[name]),
-            )
-    yield "Bayes' rule", partial(check_bayes, exam)
-    yield "state", partial(check_state, exam)
 
 
 def _likely_cases() -> Iterator[Case]:
@@ -135,8 +127,8 @@ def _likely_cases() -> Iterator[Case]:
     for name in ("q_sample", "ddpm_step", "q_posterior", "ddim_step", "v_target"):
         op = OPS[name]
         vectors.golden_cases(name)
-        yield from plan.standard_sweeps(
-            name, standard, "epsilon", op.is_step, plan.ETAS * ("eta" in op.others)
+        yield from cases.standard_sweeps(
+            name, standard, "epsilon", op.is_step, cases.ETAS * ("eta" in op.others)
         )
 
 
@@ -152,41 +144,38 @@ def _load(driver: Driver) -> Family:
     return loading.result()
 
 
+def _subjects(family: Family, command: str | None, options: Options) -> Iterator[Subject]:
+    for index, about in enumerate(family.configurations):
+        if unknown := set(about.sweep_schedules or ()) - set(STANDARD):
+            raise CannotRun(f"sweep_schedules holds {min(unknown)!r}; it may hold {', '.join(STANDARD)}")
+        subject = Subject(**vars(about), index=index, command=command, options=options.given)
+        counts = about.step_counts if options.steps is None else (options.steps,)
+        conventions = about.conventions | declared(options.declare, tuple(ARGUMENTS))
+        if dtypes := _dtypes(about, options.dtypes):
+            yield replace(subject, dtypes=dtypes, step_counts=counts, conventions=conventions)
+
+
 def _check_one(driver: Driver, command: str | None, options: Options, progress: Progress) -> SubjectReport:
-    asked, steps = options.dtypes, options.steps
     progress("loading", 0.0)
     driver.start()
     family = _load(driver)
+    subjects = list(_subjects(family, command, options))
+    missing = " or ".join(name for name in options.dtypes if not any(name in x.dtypes for x in subjects))
+    if not subjects:
+        raise CannotRun(f"nothing was checked: the subject does not declare {missing} in its dtypes")
     abandoned: set[str] = set()
-    parts = [part if steps is None else replace(part, step_counts=(steps,)) for part in family.parts]
-    exams = [
-        Exam(driver, i, part, _dtypes(part, asked), command, options.compile, abandoned)
-        for i, part in enumerate(parts)
-    ]
-    exams = [exam for exam in exams if exam.dtypes]
-    if not exams:
-        raise CannotRun(
-            f"nothing was checked: the subject does not declare {' or '.join(asked)} in its dtypes"
+
+    def tell(number: int, use: str, done: float) -> None:
+        progress(
+            " ".join(filter(None, (family.name, subjects[number].label, use))),
+            (number + done) / len(subjects),
         )
-    for number, exam in enumerate(exams):
-        if unknown := set(exam.part.sweep_schedules or ()) - set(STANDARD):
-            raise CannotRun(f"sweep_schedules holds {min(unknown)!r}; it may hold {', '.join(STANDARD)}")
-        if not exam.part.fixed and "schedule" in exam.part.conventions:
-            exam.note(
-                "the declared schedule was not checked: the constructor takes its schedule from the caller"
-            )
-        if exam.part.fixed and not read_own_schedule(exam):
-            continue
-        checks = list(_checks(exam))
-        for done, (name, check) in enumerate(checks):
-            progress(
-                " ".join(filter(None, (family.name, exam.part.label, name))),
-                (number + done / len(checks)) / len(exams),
-            )
-            exam.current_check = name
-            check()
-    report = summarise(family.name, exams)
-    if missing := [name for name in asked if not any(name in exam.dtypes for exam in exams)]:
-        report.notes.append(f"not tested in {' or '.join(missing)}, which the subject does not declare")
-    report.versions = family.versions
+
+    examined = []
+    for number, subject in enumerate(subjects):
+        session = Session(driver, with_own_schedule(driver, subject), abandoned)
+        examined.append(examine(session.subject, observe(session, partial(tell, number))))
+    report = summarise(family.name, examined)
+    report.notes += [f"not tested in {missing}, which the subject does not declare"] * bool(missing)
+    report.versions, report.left_out = family.versions, family.left_out
     return report

@@ -5,8 +5,8 @@ import pytest
 
 import alphabar
 from alphabar.backends import BACKENDS, to_numpy
-from alphabar.conformance.cases import vectors
-from alphabar.conformance.cases.inputs import make_case
+from alphabar.conformance.plan import vectors
+from alphabar.conformance.plan.inputs import make_case
 from alphabar.conformance.conventions import DEFAULTS
 
 

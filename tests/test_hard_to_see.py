@@ -54,13 +54,16 @@ WRONG = {
     "shifted": (edited(Ancestral, *HIDDEN, "self.hat[i]", "self.hat[max(i - 1, 0)]"), "shifted-table"),
     "wide-start": (
         edited(Ancestral, *HIDDEN, "x = np.random.randn", "x = 1.1 * np.random.randn"),
-        "wrong-noise",
+        "wrong-start-scale",
     ),
     "clipped-steps": (edited(Ancestral, STEP_NOISE, STEP_NOISE + ".clip(-3, 3)"), "wrong-noise"),
     "one-number-a-step": (edited(Ancestral, STEP_NOISE, "np.random.normal(size=1)"), "wrong-noise"),
-    "clipped-state": (edited(Ancestral, "* z", "* z; x = x.clip(-10, 10)"), None),
+    "clipped-state": (edited(Ancestral, "* z", "* z; x = x.clip(-10, 10)"), "wrong-clipping"),
     "threshold-of-the-batch": (thresholded(".max()"), None),
-    "lands-too-high": (on_linear(edited(Loop, "a, b = float", "s += s >= 0; a, b = float")), "wrong-landing"),
+    "lands-too-high": (
+        on_linear(edited(Loop, "a, b = float", "s += 2 * (0 <= s < t - 2); a, b = float")),
+        "wrong-landing",
+    ),
     "mask-of-the-first-row": (
         own_noise("(s[0] >= 0) * np.sqrt(var) * np.random.randn(*x_t.shape)"),
         "wrong-broadcast",

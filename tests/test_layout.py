@@ -10,8 +10,8 @@ ROOT = Path(__file__).parents[1]
 # Each may import only from its own folder and from those before it.
 FOLDERS = ["spec", "backends", "conformance", "bench", "api"]
 CHECKER = """
-    errors limits files dtypes conventions oracle ops libraries subjects cases reports baselines
-    exams reproductions diagnosis checks findings summary runner outputs entry
+    errors limits files dtypes conventions oracle methods ops libraries subjects plan reports baselines facts
+    compare traces observe diagnosis reproductions checks findings pipeline summary runner outputs entry
     pytest_plugin explain exports generate
 """.split()  # noqa: SIM905
 
@@ -48,3 +48,8 @@ def test_so_does_each_part_of_the_checker():
 def test_only_the_code_that_runs_subjects_knows_the_backends():
     users = {module[1] for module, name in imports("conformance") if name[0] == "backends"}
     assert users == {"libraries", "subjects"}
+
+
+def test_only_the_observer_calls_the_subject():
+    callers = {module[1] for module, name in imports("conformance") if name[1:3] == ["subjects", "driver"]}
+    assert callers == {"observe", "runner"}

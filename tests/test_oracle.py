@@ -6,7 +6,7 @@ import pytest
 import sympy
 from scipy import integrate, stats
 
-from alphabar.conformance.cases.inputs import make_case
+from alphabar.conformance.plan.inputs import make_case
 from alphabar.conformance.conventions import DEFAULTS
 from alphabar.conformance.oracle import steps, stream
 from alphabar.conformance.oracle.schedules import named

@@ -10,7 +10,7 @@ import pytest
 from alphabar import Diffusion, schedules, spec
 from alphabar.backends import BACKENDS, to_numpy
 from alphabar.conformance import generate
-from alphabar.conformance.cases import plan, vectors
+from alphabar.conformance.plan import plan, vectors
 from alphabar.conformance.dtypes import ACCURATE, DTYPES, ROUNDOFF, TINY, exact_in_all
 from alphabar.conformance.ops import OPS, OTHER_CHECKS, requirement_of
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from ..errors import CannotRun
 from ..files import read_json
+from ..limits import EDITION
 from ..reports.report import Coverage, Report, Site, SubjectReport
-from .editions import EDITION
 
 
 class KnownFault(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -1,18 +1,19 @@
 """Compares a run with a baseline, so that only the recorded faults pass, exactly as they were recorded."""
 
-import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from ..limits import EDITION
+from ..ops import LOOPS, OPS, OTHER_CHECKS
 from ..reports.report import Change, Difference, Report, Site, SubjectReport
 from ..reports.wording import counted, some
 from .baseline import Baseline, KnownSubject, key_of, match
-from .editions import EDITION, comparable
 
 # Whether a value can be judged may turn on rounding, so one in this many may pass to "not judged".
 _UNJUDGED_ONE_IN = 100
-_OWN_NOISE_RUN = re.compile(r"\S+-own-noise\S*")
 
 Differences = Iterator[tuple[Change, str]]  # kinds and messages
 
@@ -35,20 +36,60 @@ def apply(report: Report, baseline: Baseline, path: str) -> None:
 
 
 def _compare(subject: SubjectReport, entry: KnownSubject, edition: int) -> Differences:
+    if edition < EDITION:
+        entry = _migrated(subject, entry, edition)
     by_chance = any(site.estimated for finding in subject.findings for site in finding.sites)
-    if not ((edition < EDITION or by_chance) and _regrouped(subject, entry, edition)):
-        yield from _by_finding(subject, entry, edition)
+    if not ((edition < EDITION or by_chance) and _regrouped(subject, entry)):
+        yield from _by_finding(subject, entry)
     if lost := _lost_coverage(subject, entry):
         yield "lost coverage", some(lost, 3, "; ")
 
 
-def _by_finding(subject: SubjectReport, entry: KnownSubject, edition: int) -> Differences:
+def _op(key: str) -> str:
+    """The check in the key of a site or of the coverage."""
+    return next((name for name in key.split(" | ") if name in OPS or name in OTHER_CHECKS), "")
+
+
+def _migrated(subject: SubjectReport, entry: KnownSubject, edition: int) -> KnownSubject:
+    """An older entry, as this edition would have written it, as far as that can be known.
+
+    Where a recorded fault shows in cases that have changed since, it is taken as it now is. It may have a new id.
+    """
+    faults, names = [], {each.id for each in subject.findings}
+    newer = {site.key for each in subject.findings for site in each.sites if site.edition > edition}
+    for fault in entry.findings:
+        kept = [site for site in fault.sites if site.key not in newer and _op(site.key) not in LOOPS]
+        ops = {_op(site.key) for site in fault.sites}
+        renamed = [
+            each
+            for each in subject.findings
+            if fault.id not in names
+            and each.op in ops
+            and each.id not in {known.id for known in entry.findings}
+        ]
+        now = next(
+            (each for each in subject.findings if each.id == fault.id), renamed[0] if renamed else None
+        )
+        if now is None:
+            faults.append(fault)
+        else:
+            faults.append(
+                replace(fault, id=now.id, sites=kept + [x for x in now.sites if x.edition > edition])
+            )
+    # Loops and lists are counted differently now.
+    counts = {
+        key: 1 if _op(key) in (*LOOPS, "timesteps", "state") else n for key, n in entry.coverage.items()
+    }
+    return replace(entry, findings=faults, coverage=counts)
+
+
+def _by_finding(subject: SubjectReport, entry: KnownSubject) -> Differences:
     known = {each.id: each for each in entry.findings}
     for finding in subject.findings:
         if (fault := known.pop(finding.id, None)) is None:
             yield "new", f"{finding.id}: {finding.message}"
             continue
-        departures = list(_departures(finding.id, fault.sites, finding.sites, edition))
+        departures = list(_departures(finding.id, fault.sites, finding.sites))
         finding.known, finding.reason = not departures, fault.reason
         yield from departures
     for fault in known.values():
@@ -56,14 +97,14 @@ def _by_finding(subject: SubjectReport, entry: KnownSubject, edition: int) -> Di
             yield "fixed", f"{fault.id} is no longer found"
 
 
-def _regrouped(subject: SubjectReport, entry: KnownSubject, edition: int) -> bool:
+def _regrouped(subject: SubjectReport, entry: KnownSubject) -> bool:
     """A later edition, or other random draws, may group the same failures differently. They stay known."""
     before, now = ([site for each in x.findings for site in each.sites] for x in (entry, subject))
     sources = [
         [fault for fault in entry.findings if _by_key(fault.sites).keys() & _by_key(finding.sites).keys()]
         for finding in subject.findings
     ]
-    if not all(sources) or any(_departures("", before, now, edition)):
+    if not all(sources) or any(_departures("", before, now)):
         return False
     for finding, faults in zip(subject.findings, sources, strict=True):
         finding.known, finding.reason = True, max(faults, key=lambda fault: fault.id == finding.id).reason
@@ -71,29 +112,31 @@ def _regrouped(subject: SubjectReport, entry: KnownSubject, edition: int) -> boo
 
 
 def _lost_coverage(subject: SubjectReport, entry: KnownSubject) -> list[str]:
+    found = {each.id for each in subject.findings}
     checked: Counter[str] = Counter()
     unjudged: Counter[str] = Counter()
     for row in subject.coverage:
         checked[key_of(row)] += row.checked
         unjudged[key_of(row)] += row.not_judged
+    # How much of a faulty method can be judged changes when it is mended, and that is reported as such.
+    mended = {_op(site.key) for fault in entry.findings for site in fault.sites if fault.id not in found}
     return [
         f"{key} ({checked[key]:,} values, down from {count:,})"
         for key, count in entry.coverage.items()
         if count - checked[key] > min(unjudged[key], count // _UNJUDGED_ONE_IN)
+        and not (checked[key] and _op(key) in mended)
     ]
 
 
 def _by_key(sites: list[Site]) -> dict[str, list[Site]]:
     groups: dict[str, list[Site]] = {}
     for site in sites:
-        # Which of a loop's runs show a flaw in its noise is chance, so they count as one.
-        key = site.key if site.rows or site.digest else _OWN_NOISE_RUN.sub("own noise", site.key)
-        groups.setdefault(key, []).append(site)
+        groups.setdefault(site.key, []).append(site)
     return groups
 
 
-def _departures(name: str, recorded: list[Site], found: list[Site], edition: int) -> Differences:
-    before, now = (_by_key(comparable(sites, edition)) for sites in (recorded, found))
+def _departures(name: str, recorded: list[Site], found: list[Site]) -> Differences:
+    before, now = _by_key(recorded), _by_key(found)
     spread = [key for key in now if _exceeds(now[key], before.get(key, []))]
     fixed = [key for key in before if _exceeds(before[key], now.get(key, []))]
     rest = [key for key in now if key in before and key not in spread and key not in fixed]

@@ -1,1 +1,1 @@
-"""The checks. Each takes an `Exam`, calls the subject, and records what it finds there."""
+"""The checks. Each turns observations into facts, and none calls the subject."""

@@ -1,43 +1,55 @@
 """Checks `q_sample` and `q_posterior` against each other, by Bayes' rule, with no golden value."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..cases.case import NOISE_COLUMN
-from ..cases.inputs import random_for
-from ..cases.judge import Judgement
+from ..compare.comparison import Comparison
 from ..dtypes import CONFORMANT, Array
-from ..exams.exam import Exam, Symptom
+from ..facts import Bag, Count, Failure
+from ..oracle.bounds import Bounded
 from ..oracle.elbo import log_normal
-from ..oracle.rough import Rough
-from ..oracle.tables import Schedule
+from ..oracle.processes import Schedule
+from ..plan.case import NOISE_COLUMN, Tag
+from ..plan.inputs import random_for
+from ..plan.subject import Subject
 
 _X0 = 0.5
 
 
 def _weights(
-    judgements: list[Judgement], schedule: Schedule, picks: list[tuple[int, str]]
-) -> list[Rough] | None:
+    comparisons: list[Comparison], schedule: Schedule, picks: list[tuple[int, str]]
+) -> list[Bounded] | None:
     """Weights at every level, each from a column that has one input, with its budget as its error."""
-    sweeps = [j for j in judgements if j.trial.case.schedule is schedule and "/every-step" in j.trial.case.id]
-    sweeps = [j for j in sweeps if j.trial.dtype == sweeps[0].trial.dtype and j.trial.standard_error is None]
-    if sum(len(j.trial.case) for j in sweeps) != len(schedule):
+    sweeps = [
+        j
+        for j in comparisons
+        if j.answers.case.schedule is schedule
+        and Tag.EVERY_STEP in j.case.tags
+        and not j.case.tags & {Tag.COMPILED, Tag.OWN_NOISE}
+    ]
+    sweeps = [
+        j for j in sweeps if j.answers.dtype == sweeps[0].answers.dtype and j.answers.standard_error is None
+    ]
+    if sum(len(j.answers.case) for j in sweeps) != len(schedule):
         return None
-    order = np.argsort(np.concatenate([j.trial.case.t for j in sweeps]))
+    order = np.argsort(np.concatenate([j.answers.case.t for j in sweeps]))
 
-    def weight(column: int, name: str) -> Rough:
-        def scaled(j: Judgement) -> Array:
-            size = j.trial.case.inputs[name][:, column] if name else 1
-            return np.array([j.trial.got[:, column] / size, j.allowed[:, column] / size])
+    def weight(column: int, name: str) -> Bounded:
+        def scaled(j: Comparison) -> Array:
+            size = j.answers.case.inputs[name][:, column] if name else 1
+            return np.array([j.answers.got[:, column] / size, j.allowed[:, column] / size])
 
         value, allowed = np.hstack([scaled(j) for j in sweeps])[:, order]
-        return Rough(value, table=allowed / CONFORMANT)
+        return Bounded(value, table=allowed / CONFORMANT)
 
     return [weight(*pick) for pick in picks]
 
 
-def _residuals(schedule: Schedule, forward: list[Rough], posterior: list[Rough]) -> tuple[Rough, Rough]:
+def _residuals(
+    schedule: Schedule, forward: list[Bounded], posterior: list[Bounded]
+) -> tuple[Bounded, Bounded]:
     """Of Bayes' rule at each t ≥ 2 on one path, and of the telescoped sum."""
     path = [_X0]
     for beta, z in zip(schedule.betas, random_for("bayes").standard_normal(len(schedule)), strict=True):
@@ -52,13 +64,11 @@ def _residuals(schedule: Schedule, forward: list[Rough], posterior: list[Rough])
     return step + marginal[:-1] - marginal[1:] - back, (step - back).sum(0) + marginal[0] - marginal[-1]
 
 
-def check_bayes(exam: Exam) -> None:
-    for schedule in dict.fromkeys([exam.schedule("uneven"), *exam.swept_schedules()]):
-        forward = _weights(
-            exam.judgements.get("q_sample", []), schedule, [(0, "x0"), (NOISE_COLUMN, "noise")]
-        )
+def check_bayes(subject: Subject, seen: Bag, earlier: Bag) -> Iterator[object]:
+    for schedule in dict.fromkeys([subject.schedule("uneven"), *subject.swept_schedules()]):
+        forward = _weights(earlier.of(Comparison, "q_sample"), schedule, [(0, "x0"), (NOISE_COLUMN, "noise")])
         posterior = _weights(
-            exam.judgements.get("q_posterior", []), schedule, [(0, "x0"), (1, "x_t"), (-1, "")]
+            earlier.of(Comparison, "q_posterior"), schedule, [(0, "x0"), (1, "x_t"), (-1, "")]
         )
         if forward is None or posterior is None or len(schedule) < 2:
             continue
@@ -66,20 +76,14 @@ def check_bayes(exam: Exam) -> None:
         residual = np.append(steps.value, total.value)
         allowed = 2 * CONFORMANT * np.append(steps.table_error, total.table_error)
         judged = allowed < 0.5 * np.append(np.ones(len(steps.value)), len(schedule))
-        tally = exam.tally("bayes", "")
-        tally.checked += int(judged.sum())
         # It can be no more accurate than what it is made from.
-        tally.inaccurate = sum(
-            x.inaccurate for (op, _), x in exam.tallies.items() if op in ("q_sample", "q_posterior")
-        )
-        tally.not_judged += int((~judged).sum())
+        inaccurate = sum(each.inaccurate for each in earlier.of(Count, "q_sample", "q_posterior"))
+        yield Count("bayes", "", int(judged.sum()), int((~judged).sum()), inaccurate)
         if len(bad := np.flatnonzero(judged & (abs(residual) > allowed))):
-            where = (
-                "in the telescoped sum" if bad[0] == len(schedule) - 1 else f"at step {exam.step(bad[0] + 2)}"
-            )
+            last = bad[0] == len(schedule) - 1
+            where = "in the telescoped sum" if last else f"at step {subject.step(bad[0] + 2)}"
             message = (
                 f"q_sample and q_posterior break Bayes' rule by {abs(residual[bad[0]]):.3g} nats {where}"
             )
-            causes = [each for each in exam.symptoms_of("q_sample", "q_posterior") if each.worst]
-            symptom = exam.record(Symptom("bayes", schedule.name, "", None, message, bad_values=len(bad)))
-            symptom.root = causes[0] if causes else None
+            root = next((each for each in earlier.of(Failure, "q_sample", "q_posterior") if each.worst), None)
+            yield Failure("bayes", schedule.name, "", None, message, bad_values=len(bad), root=root)

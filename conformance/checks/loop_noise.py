@@ -1,83 +1,140 @@
-"""Checks the noise that `sample` starts from, and the noise that its steps add."""
+"""Checks a loop's calls of the model, its start, its noise, and that nothing survives into the next run."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from ..cases.case import NOISE_COLUMN
-from ..cases.judge import STANDARD_ERRORS
+from ..compare.statistics import Flaw, noise_flaw, repeats
+from ..diagnosis.levels import Placed
 from ..dtypes import ROUNDOFF, Array
-from ..exams.exam import Exam
-from ..exams.recording import LOUD, Recording
-from . import noise
-from .loop_runs import OPENING_SIZE, Setting, opening
-from .statistics import Flaw, noise_flaw
-
-_START, _STEPS = "the noise that sample starts from", "the noise of the steps of sample"
-
-
-def check_runs(exam: Exam, valid: dict[Recording, Array]) -> None:
-    """`valid` gives the levels of each run that followed a valid list."""
-    for recording, levels in valid.items():
-        if recording.name.endswith(LOUD):  # there a bend in the mean would pass for flawed noise
-            continue
-        if flaw := _start_flaw(recording, levels[0]) or _step_flaw(exam, recording, levels):
-            noise.record(exam, "sample", recording.name, recording.dtype, flaw)
+from ..facts import Failure, Note
+from ..limits import EDITION
+from ..observe.loops import Ran
+from ..oracle.processes import Level
+from ..plan.case import Tag
+from ..plan.subject import Subject
+from ..reports.report import Site
+from ..traces import laws
+from ..traces.trace import Trace
+from . import failures
 
 
-def check_opening(exam: Exam, recordings: list[Recording]) -> None:
-    """A long run has few elements, too few to show much of its start or of its noise's tails."""
-    real = [each for each in recordings if each.copies > 1]
-    if not real or max(each.states[0].size for each in real) >= OPENING_SIZE or exam.symptoms_of("sample"):
+def check_calls(subject: Subject, rans: list[Ran]) -> Iterator[object]:
+    for ran in rans:
+        op, run, site = ran.op, ran.run, Site(key="", edition=EDITION)
+        if ran.complaint:
+            diagnosis, text = ran.complaint.args
+            yield Failure(
+                op,
+                run.id,
+                run.dtype,
+                diagnosis,
+                f"with N = {run.steps}, {text}",
+                "model",
+                site=site,
+                counts=(run.steps,),
+            )
+        for what in ran.reply.changed:
+            yield Failure(op, run.id, run.dtype, "mutates-state", f"{op} changes {what}", site=site)
+        if ran.again and (ran.trace is None or not (run.real or _alike(ran.trace, ran.again))):
+            message = (
+                f"with N = {run.steps}, the same start and draws give another run after {op} has run before"
+            )
+            if ran.trace is None:
+                message = (
+                    f"{op} works on a new object, but after it has run before it raises {ran.reply.message}"
+                )
+            yield Failure(
+                *("state", run.id, "", "mutates-state", message),
+                site=site,
+                spoils=lambda other, op=op: other.op == op,  # type: ignore[misc]
+            )
+
+
+def _alike(first: Trace, second: Trace) -> bool:
+    if first.states.shape != second.states.shape:
+        return False
+    allowed = 2**10 * max(ROUNDOFF[first.dtype], 2.0**-24) * abs(first.states).max((0, 2), keepdims=True)
+    return not (abs(first.states - second.states) > allowed).any()
+
+
+def _step_noise(trace: Trace) -> Array:
+    """(steps, rows, elements), of the steps whose noise stands clear of rounding. Clipping may bend the last."""
+    count = len(trace) - (len(trace.states) > len(trace) > 1 and not trace.weights.explained[-1])
+    found, floor = trace.residuals, 256 * ROUNDOFF[trace.dtype] * abs(trace.states[1:]).max((1, 2))
+    clear = (found.std((1, 2)) > np.maximum(floor, 1e-4)) & ~trace.weights.explained
+    return np.asarray(found[:count][clear[:count]])
+
+
+def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[object]:
+    op = rans[0].op
+    real = [ran for ran in rans if ran.trace and ran.run.real and Tag.LARGE_TARGETS not in ran.run.tags]
+    found = next(
+        filter(None, (_flaw(ran) for ran in sorted(real, key=lambda ran: ran.run.stop_after is None))), None
+    )
+    if found:
+        yield failures.of_noise(op, real[0].run.dtype, found)
         return
-    if recording := opening(exam, Setting(real[0].schedule, real[0].count, real[0].eta), real[0].dtype):
-        steps = noise_flaw(recording.residuals[recording.noisy_steps], 4 * ROUNDOFF[recording.dtype], True)
-        if flaw := _start_flaw(recording, int(recording.labels[0])) or (steps and steps.of(_STEPS)):
-            noise.record(exam, "sample", recording.name, recording.dtype, flaw)
+    for ran in real:
+        if ran.trace and ran.again and ran.again.states.shape[1:] == ran.trace.states.shape[1:]:
+            first, second = (x.residuals[: min(len(ran.again), 2)] for x in (ran.trace, ran.again))
+            if repeats(ran.trace.states[0], ran.again.states[0]):
+                yield Note(
+                    f"{op} starts from the same noise in every call, which is right only if it is seeded on purpose"
+                )
+            elif (
+                ran.trace.weights.noisy[: len(first)].any()
+                and len(first) == len(second)
+                and repeats(first, second)
+            ):
+                yield failures.of_noise(
+                    op, ran.run.dtype, Flaw(f"the noise of the steps of {op} is the same in every run")
+                )
+    if op == "sample":
+        scales = (
+            _start_scale(run.steps, each.trace, each.levels.at(0), each.conventions["noise_scale"])
+            for run, each in placed
+        )
+        yield from [*filter(None, scales)][:1]
 
 
-def _start_flaw(recording: Recording, level: int) -> Flaw | None:
-    """x_T is standard normal. It may also have the smaller spread of the noise in q(x_t | x_0)."""
-    start, tolerance = recording.states[0], 5e-4 + 4 * ROUNDOFF[recording.dtype]
+def _flaw(ran: Ran) -> Flaw | None:
+    trace = ran.trace
+    assert trace is not None
+    start, what = trace.states[:1].astype(np.float64), f"the noise that {ran.op} starts from"
     if not np.isfinite(start).all():
-        return Flaw("is not finite").of(_START)
-    if recording.copies == 1:
-        spread = abs(recording.start_scale() or 0.0)
-    else:
-        spread, tolerance = float(start.std()), tolerance + STANDARD_ERRORS / math.sqrt(2 * start.size)
-        if flaw := noise_flaw(start[None], 4 * ROUNDOFF[recording.dtype]):
-            return flaw.of(_START)
-    if math.sqrt(abs(1 - recording.schedule.alpha_bar[level])) * (1 - tolerance) <= spread <= 1 + tolerance:
+        return Flaw("is not finite").of(what)
+    if ran.op == "sample" and (flaw := noise_flaw(start, 4 * ROUNDOFF[trace.dtype])):
+        return flaw.of(what)
+    if trace.targets is None or not trace.finite:
         return None
-    text = f"sample starts from noise with a standard deviation of {spread:.4g}, not 1"
-    return Flaw(text, size=4 * math.log(max(spread, 1e-4)))
-
-
-def _step_flaw(exam: Exam, recording: Recording, levels: Array) -> Flaw | None:
-    own = (j for j in exam.judgements.get("sample", []) if j.trial.case.id == recording.name)
-    judgement = next((j for j in own if j.trial.dtype == recording.dtype), None)
-    if recording.copies == 1 or judgement is None or len(judgement.want) != len(levels):
-        return None
-    residuals, wanted = recording.residuals, judgement.want[:, NOISE_COLUMN]
-    means = np.arange(judgement.want.shape[1]) != NOISE_COLUMN
-    clear = recording.noisy_steps & (levels > levels[-1])
-    # Beside a wrong mean, only gross flaws count.
-    tolerance = 0.25 if (judgement.ratio[:, means] > 1).any() else 4 / recording.copies + 0.002
-    if flaw := noise_flaw(residuals[clear], tolerance, centred=True):
-        return flaw.of(_STEPS)
-    # Noise that many elements share is left in their mean, where it is the only error to swing in each step.
-    swings = np.diff(((judgement.trial.got - judgement.want)[:, 0] / judgement.trial.case.most_noise)[:-1])
-    wrong = (judgement.ratio[:, 0] > 1).mean() > 0.5
-    if wrong and len(swings) >= 16 and not clear.any() and 0.3 < np.median(abs(swings)) < 3:
-        return Flaw("is one number for many elements", True).of(_STEPS)
-    # Noise that repeats x_T vanishes into the first step's weight of x_t, as an excess of just σ.
-    x, excess = judgement.trial.case.inputs["x_t"][0, means], (judgement.trial.got - judgement.want)[0, means]
-    explained = any(each.diagnosis for each in exam.symptoms_of("sample"))
+    # A step that is not affine in x leaves something in the second row, which is no noise.
+    noise = _step_noise(trace)
+    flaw = noise_flaw(
+        noise,
+        4 * ROUNDOFF[trace.dtype] if trace.row_size > 4000 else 4 * trace.targets / trace.row_size + 0.002,
+        centred=True,
+    )
     if (
-        wanted[0] > 0
-        and not clear[0]
-        and not explained
-        and np.allclose(abs(excess), wanted[0] * abs(x), rtol=0.5)
+        flaw
+        and not flaw.dependent
+        and not noise_flaw(noise[:, :1], 0.05, centred=True)
+        and noise[:, 1].std() > 1.5 * noise[:, 0].std()
     ):
-        return Flaw("repeats the noise that it starts from", True).of(_STEPS)
-    return None
+        return None
+    if flaw and not noise_flaw(noise, 0.6, centred=True):
+        flaw = flaw._replace(slight=True)
+    return flaw and flaw.of(f"the noise of the steps of {ran.op}")
+
+
+def _start_scale(count: int, trace: Trace, level: Level, noise_scale: float) -> Failure | None:
+    """The start has the noise of its level, or as much as data of variance 1 would have there (LAW-3)."""
+    deviation, tolerance = laws.start_deviation(trace)
+    most = max(math.hypot(*level), 1.0 if level.signal < 1 else 0.0) * max(noise_scale, 1)
+    if not math.isfinite(deviation) or level.noise * (1 - tolerance) <= deviation <= most * (1 + tolerance):
+        return None
+    message = f"with N = {count}, the model's first input has a standard deviation of {deviation:.4g}, not {most:.4g}"
+    site = Site(key="", signature=[round(4 * math.log(max(deviation / most, 1e-4)), 2)], edition=EDITION)
+    effect = f"the first steps meet {deviation / most:.3g} times the noise that the model expects"
+    return Failure("sample", "start", trace.dtype, "wrong-start-scale", message, site=site, effect=effect)

@@ -1,138 +1,122 @@
 """Checks the schedule itself: a fixed one against its name, and the `betas` and `alpha_bars` attributes."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import msgspec
 import numpy as np
 
-from ..cases import vectors
-from ..cases.inputs import make_case
-from ..cases.judge import Judgement, Trial, judge
+from ..compare.comparison import Answers, Comparison, compare
+from ..compare.fitting import Context
 from ..conventions import DEFAULTS
 from ..diagnosis.naming import Cause
-from ..dtypes import Array
-from ..errors import CannotRun
-from ..exams.exam import Exam, Symptom, digest
-from ..limits import MAX_STEPS
-from ..ops import TABLES
-from ..oracle.schedules import STANDARD, Recipe, golden_betas, recipes
-from ..oracle.tables import Schedule
+from ..facts import Bag, Count, Failure, Merit, Note, Shown, digest
+from ..observe.tables import Table
+from ..oracle.processes import Schedule
+from ..oracle.schedules import Recipe, float_betas, golden_betas, recipes
+from ..plan.case import Case
+from ..plan.inputs import make_case
+from ..plan.subject import Subject
+from ..reports.report import Site
 from ..reproductions import reproduction
 from ..subjects.messages import Reply
-from .verdicts import conclude, record
+from . import failures
+from .values import judged
 
 
-@lru_cache(maxsize=32)
-def _schedule(betas: bytes) -> Schedule:
-    """Configurations with the same β share one object, and so the oracle's work."""
-    return Schedule("own", np.frombuffer(betas))
+@lru_cache(maxsize=64)
+def _case(name: str, schedule: Schedule) -> Case:
+    return make_case(name, schedule, "all", range(1, len(schedule) + 1))
 
 
-def _shown(exam: Exam, tables: dict[str, Array], total: int | None = None) -> dict[str, Array]:
-    """Flat, and without an entry for clean data at index 0, where the length or `first_step` shows one."""
-    shown = {}
-    for name, table in tables.items():
-        flat = table.ravel()
-        room = exam.part.first_step == 1 if total is None else len(flat) == total + 1
-        shown[name] = flat[1:] if room and flat[:1].tolist() == [float(name == "alpha_bars")] else flat
-    return shown
+def _answers(table: Table) -> Answers:
+    dtype = "float64" if table.values.dtype == np.float64 else "float32"
+    return Answers(
+        _case(table.op, table.schedule), dtype, ("value",), table.values.astype(np.float64)[:, None]
+    )
 
 
-def _trial(name: str, schedule: Schedule, table: Array) -> Trial:
-    dtype = "float64" if table.dtype == np.float64 else "float32"
-    case = _table_case(name, schedule)
-    return Trial(case, dtype, ("value",), table.astype(np.float64)[:, None])
+def check_table(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[object]:
+    """Of a fixed schedule's tables, the first is the schedule, and not a claim about it."""
+    tables = (
+        seen.of(Table, op) if not subject.fixed or (op == "alpha_bars" and seen.of(Table, "betas")) else []
+    )
+    for each in tables:
+        if len(each.values) != len(each.schedule):
+            reply = Reply(
+                "malformed", message=f"it has {len(each.values)} entries, for {len(each.schedule)} steps"
+            )
+            yield failures.of_reply(
+                op, each.schedule.name, "", reply, f"on the {each.schedule.name} schedule"
+            )
+    if answered := [_answers(each) for each in tables if len(each.values) == len(each.schedule)]:
+        yield from judged(Context(subject, earlier, op), answered)
 
 
-_table_case = lru_cache(maxsize=64)(
-    lambda name, schedule: make_case(name, schedule, "all", range(1, len(schedule) + 1))
-)
-
-
-def read_own_schedule(exam: Exam) -> bool:
-    """Take a fixed schedule from the subject. False if it is too broken to check formulas on."""
-    reply = exam.driver.create(exam.creation(None, exam.dtypes[0], fresh=True))
-    if reply.outcome != "ok":
-        raise CannotRun(f"cannot build the subject: {reply.message}")
-    tables = _shown(exam, reply.result)
-    if not tables:
-        raise CannotRun(
-            "a constructor that names neither `betas` nor `alpha_bars` must show its schedule as self.betas"
-        )
-    table = tables.get("betas", tables.get("alpha_bars", np.empty(0)))
-    if not 1 <= len(table) <= MAX_STEPS:
-        raise CannotRun(f"the schedule has {len(table):,} steps; alphabar takes 1 to {MAX_STEPS:,}")
-    if max(exam.part.step_counts or [0]) > len(table):
-        raise CannotRun(
-            f"{max(exam.part.step_counts or [0])} steps were asked for, but the schedule has {len(table)}"
-        )
-    betas = table.astype(np.float64)
-    if "betas" not in tables:
-        betas = 1 - betas / np.append(1, betas[:-1])
-    schedule = exam.own_schedule = _schedule(betas.tobytes())
-    outside = np.flatnonzero(~((betas > 0) & (betas <= 1)))
-    if len(outside):
-        message = f"β at step {exam.step(outside[0] + 1)} is {betas[outside[0]]:.6g}, outside (0, 1]"
-        message += f", as it is at {len(outside) - 1} other steps" if len(outside) > 1 else ""
-        symptom = Symptom("schedule", "range", "", "wrong-schedule", message, bad_values=len(outside))
-        symptom.site.digest, symptom.merit = digest(outside.tolist()), (2,)
-        symptom.reproduce = partial(reproduction.of_range, exam)
-        exam.record(symptom)
-    if not np.isfinite(betas).all():
-        return False
-    if "schedule" in exam.part.conventions:
-        _check_name(exam, _trial("betas", schedule, betas if "betas" not in tables else table))
-    return True
-
-
-def _check_name(exam: Exam, trial: Trial) -> None:
-    total = len(trial.case)
-    tried: list[tuple[Recipe, Judgement]] = []
-    readings = recipes(exam.part.conventions["schedule"], total)
-    alike = [each for each in readings if each.zero_terminal_snr == trial.case.schedule.ends_in_noise]
-    for recipe in alike or readings:
-        case = trial.case.rows(np.arange(total))
-        case.id, case.answers = "schedule/own/all", {"": {"value": golden_betas(recipe, total)}}
-        tried.append((recipe, judge(Trial(case, trial.dtype, trial.outputs, trial.got), DEFAULTS)))
-        if tried[-1][1].passes:
-            break
-    recipe, judgement = min(tried, key=lambda pair: float(np.log1p(np.minimum(pair[1].ratio, 1e9)).sum()))
-    tally = exam.tally("schedule", "")
-    tally.checked, tally.inaccurate = total, int(judgement.inaccurate.sum())
-    if judgement.passes or tried[-1][1].passes:
-        exam.detected["schedule"] = msgspec.to_builtins(tried[-1][0])
+def check_schedule(subject: Subject, seen: Bag, earlier: Bag) -> Iterator[object]:
+    if (own := subject.own_schedule) is None:
         return
+    betas = own.betas
+    if len(outside := np.flatnonzero(~((betas > 0) & (betas <= 1)))):
+        message = f"β at step {subject.step(outside[0] + 1)} is {betas[outside[0]]:.6g}, outside (0, 1]"
+        message += f", as it is at {len(outside) - 1} other steps" * (len(outside) > 1)
+        yield Failure(
+            *("schedule", "range", "", "wrong-schedule", message),
+            bad_values=len(outside),
+            site=Site(key="", digest=digest(outside.tolist())),
+            reproduce=partial(reproduction.of_range, subject),
+            merit=Merit(rank=(2,)),
+        )
+    answers = _answers(next(iter(seen.of(Table, "betas")), Table("betas", own, betas)))
+    if "schedule" in subject.conventions and np.isfinite(betas).all():
+        yield from _check_name(subject, answers)
+    elif not len(outside) and 12 < len(own) <= 10_000 and subject.swept_schedules() and not subject.bodies:
+        yield from _near_miss(answers)
 
-    def sentence(judgement: Judgement, row: int) -> str:
+
+def _against(answers: Answers, recipe: Recipe) -> Comparison:
+    known = {"": {"value": golden_betas(recipe, len(answers.case))}}
+    return compare(replace(answers, case=replace(answers.case, id="schedule/own/all", known=known)), DEFAULTS)
+
+
+def _check_name(subject: Subject, answers: Answers) -> Iterator[object]:
+    total, tried = len(answers.case), {}
+    readings = recipes(subject.conventions["schedule"], total)
+    for recipe in [
+        x for x in readings if x.zero_terminal_snr == answers.case.schedule.ends_in_noise
+    ] or readings:
+        tried[recipe] = _against(answers, recipe)
+        if tried[recipe].passes:
+            yield Count("schedule", "", total, inaccurate=int(tried[recipe].inaccurate.sum()))
+            yield Shown("schedule", {"schedule": msgspec.to_builtins(recipe)})
+            return
+    nearest = min(tried, key=lambda recipe: float(np.log1p(np.minimum(tried[recipe].ratio, 1e9)).sum()))
+
+    def sentence(comparison: Comparison, row: int) -> str:
         return (
-            f"β at step {exam.step(row + 1)} is {trial.got[row, 0]:.6g}, but the nearest reading of the "
-            f"declared schedule, {msgspec.to_builtins(recipe)}, gives {judgement.want[row, 0]:.6g}. "
+            f"β at step {subject.step(row + 1)} is {answers.got[row, 0]:.6g}, but the nearest reading of the "
+            f"declared schedule, {msgspec.to_builtins(nearest)}, gives {comparison.want[row, 0]:.6g}. "
             "If other parameters are meant, declare them"
         )
 
-    record(exam, judgement, judgement.bad_rows, Cause("wrong-schedule", sentence), "schedule")
+    yield Count("schedule", "", total)
+    yield failures.of_values(
+        subject, tried[nearest], tried[nearest].bad_rows, Cause("wrong-schedule", sentence), "schedule"
+    )
 
 
-def check_tables(exam: Exam) -> None:
-    """The `betas` and `alpha_bars` attributes, where there are any."""
-    own = exam.own_schedule
-    names = ("uneven", "uneven-zero-snr", *(STANDARD if exam.part.sweep_schedules is None else ()))
-    trials: dict[str, list[Trial]] = {name: [] for name in TABLES}
-    for schedule in [own] if own else [vectors.schedules()[name] for name in names]:
-        if not exam.select(schedule, exam.dtypes[0]):
-            continue
-        reply = exam.driver.create(exam.creation(schedule, exam.dtypes[0]))
-        tables = _shown(exam, reply.result or {}, len(schedule))
-        if own:  # the first of them is the schedule, and not a claim about it
-            tables.pop("betas" if "betas" in tables else "alpha_bars", None)
-        for name, table in tables.items():
-            if len(table) == len(schedule):
-                trials[name].append(_trial(name, schedule, table))
-            else:
-                problem = Reply(
-                    "malformed", message=f"it has {len(table)} entries, for {len(schedule)} steps"
-                )
-                exam.broke(name, schedule.name, "", problem, f"on the {schedule.name} schedule")
-    for found in trials.values():
-        if found:
-            conclude(exam, found)
+def _near_miss(answers: Answers) -> Iterator[Note]:
+    """A schedule that is close to a named one, and is not it, is seldom meant."""
+    betas, near = answers.got[:, 0], []
+    for name in ("linear", "cosine"):
+        for recipe in (each for each in recipes(name, len(betas)) if not each.zero_terminal_snr):
+            if np.median(abs(betas / float_betas(recipe, len(betas)) - 1)) < 0.02:
+                near.append((name, _against(answers, recipe)))
+    if near and not any(comparison.passes for _, comparison in near):
+        name, comparison = near[0]
+        row = int(comparison.ratio.argmax())
+        yield Note(
+            f"the schedule is close to the {name} one, but its β number {row + 1} is {betas[row]:.6g}, "
+            f"not {comparison.want[row, 0]:.6g}"
+        )

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..dtypes import DTYPES, Array, rounded
+from ..oracle.mutations import Mutation, Place, table
 from ..oracle.tables import Tables
-from .mutations import Mutation, Place, table
 
 
 def shifts() -> Iterator[Mutation]:
@@ -28,7 +28,7 @@ def shifts() -> Iterator[Mutation]:
 
         def beside(p: Place, shift: int = shift) -> Array:
             beta = p.k.schedule.beta[np.clip(p.k.t + shift, 1, len(p.k.schedule))]
-            return np.where(p.k.t - p.k.s == 1, beta if p.site == "beta" else 1 - beta, p.value)
+            return np.where(p.k.t - p.k.s == 1, beta if p.quantity == "beta" else 1 - beta, p.value)
 
         yield Mutation(f"β or α is read one step {word}", ("alpha", "beta"), beside)
     yield Mutation(
@@ -74,10 +74,17 @@ def noisy(change: Callable[[Array], Array]) -> Callable[[Place], Array]:
     """A change to a variance or its root, in the steps that add noise."""
 
     def changed(place: Place) -> Array:
-        variance = place.operands[0] if place.site == "std" else place.value
+        variance = place.operands[0] if place.quantity == "std" else place.value
         return np.where(variance > 0, change(variance), place.value)
 
     return changed
+
+
+def noise_ratio(place: Place, power: float) -> Array:
+    """A root of 1 − ᾱ, times that ᾱ to a power."""
+    levels = (place.k.schedule.alpha_bar[level] for level in (place.k.t, place.k.s))
+    factors = [np.where(place.operands[0] == 1 - alpha_bar, alpha_bar**power, np.nan) for alpha_bar in levels]
+    return np.asarray(place.value * np.nan_to_num(np.fmax(*factors), nan=1.0))
 
 
 def terms(combine: Callable[..., Array]) -> Callable[[Place], Array]:
@@ -86,7 +93,7 @@ def terms(combine: Callable[..., Array]) -> Callable[[Place], Array]:
 
 def guarded(combine: Callable[[Array, Array], Array]) -> Callable[[Place], Array]:
     def change(place: Place) -> Array:
-        if place.site == "quotient":
+        if place.quantity == "quotient":
             return np.asarray(place.operands[0] / combine(place.operands[1], place.size))
         inner = place.operands[0] if place.operands else place.value
         changed = np.where(inner > 0, combine(inner, place.size), inner)

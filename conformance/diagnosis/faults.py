@@ -5,11 +5,12 @@ its behaviour, in the check that its text names.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from .changes import alpha_bar_at, guarded, half_tables, noisy, shifts, terms
-from .mutations import Mutation, table
+from ..oracle.mutations import Mutation, table
+from .changes import alpha_bar_at, guarded, half_tables, noise_ratio, noisy, shifts, terms
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Fault:
     advice: str
     mutations: tuple[Mutation, ...] = ()
     in_any_term: bool = False  # in an ELBO term it is named itself, not as "wrong-kl"
+    in_any_method: bool = False  # it is looked for in every sampler, not only in DDPM and DDIM
 
 
 # Large ones in every size would fit almost any small error.
@@ -28,13 +30,12 @@ _GUARDS = (
 )
 _GUARDED = (("quotient",), ("root", "std"), ("quotient", "root", "std"), ("variance", "variance_used"))
 _VARIANCES = ("variance", "variance_used")
-_NAMES = {"epsilon": "ε", "x0": "x_0", "v": "v"}
+_NAMES = {"epsilon": "ε", "x0": "x_0", "v": "v", "velocity": "ε − x_0", "negative_velocity": "x_0 − ε"}
 
 # Common slips that have no id. Far-fetched mutations below give the same numbers, so these go first.
 WITHOUT_ID = (
     Mutation("the variance is β here, but β̃ elsewhere", conventions={"variance": "beta"}),
     Mutation("the variance is β̃ here, but β elsewhere", conventions={"variance": "beta_tilde"}),
-    Mutation("σ² is left out of the direction √(1 − ᾱ_s − σ²)", ("direction",), lambda p: 0 * p.value),
     Mutation("the learned fraction f is used as 1 − f", ("mix",), terms(lambda f, a, b: a ** (1 - f) * b**f)),
 )
 
@@ -81,6 +82,7 @@ FAULTS = {
                 ),
                 Mutation("σ is η β̃, not η √β̃", ("beta_tilde",), lambda p: p.value**2),
             ),
+            in_any_method=True,
         ),
         Fault(
             "std-for-variance",
@@ -165,6 +167,69 @@ FAULTS = {
                 ),
             ),
             in_any_term=True,
+            in_any_method=True,
+        ),
+        Fault(
+            "wrong-direction",
+            "DDIM's weight of ε̂ is not √(1 − ᾱ_s − σ²).",
+            "Take ᾱ of the step that it lands on, and subtract σ² under the root.",
+            tuple(
+                Mutation(
+                    f"the direction {text}", ("direction",), lambda p, change=change: change(p, p.operands[0])
+                )
+                for text, change in (
+                    ("leaves out σ²", lambda p, v: np.sqrt(1 - p.k.ab_s) + 0 * v),
+                    ("adds σ² where it should subtract it", lambda p, v: np.sqrt(1 - p.k.ab_s + v)),
+                    ("subtracts σ² outside the root", lambda p, v: np.sqrt(1 - p.k.ab_s) - v),
+                    ("subtracts σ outside the root", lambda p, v: np.sqrt(1 - p.k.ab_s) - np.sqrt(v)),
+                    ("has the wrong sign", lambda p, v: -p.value),
+                    ("is left out", lambda p, v: 0 * p.value),
+                )
+            ),
+        ),
+        Fault(
+            "wrong-ddim-sigma",
+            "DDIM's σ is not η √((1 − ᾱ_s) / (1 − ᾱ_t)) √(1 − ᾱ_t / ᾱ_s).",
+            "Both ratios are below 1. Look at which of t and s is on top in each.",
+            tuple(
+                Mutation(
+                    f"σ² {text}",
+                    ("beta_tilde",),
+                    lambda p, change=change: change(alpha_bar_at(p, p.k.t), alpha_bar_at(p, p.k.s)),
+                )
+                for text, change in (
+                    ("lacks the factor (1 − ᾱ_s) / (1 − ᾱ_t)", lambda t, s: np.where(s < 1, 1 - t / s, 0)),
+                    ("lacks the factor (1 − ᾱ_s) / (1 − ᾱ_t)", lambda t, s: 1 - t / s),
+                    ("lacks the factor 1 − ᾱ_t / ᾱ_s", lambda t, s: (1 - s) / (1 - t)),
+                    (
+                        "has (1 − ᾱ_s) / (1 − ᾱ_t) upside down",
+                        lambda t, s: np.where(s < 1, (1 - t) / (1 - s) * (1 - t / s), 0),
+                    ),
+                    ("has ᾱ_t / ᾱ_s upside down", lambda t, s: (1 - s) / (1 - t) * (s / t - 1)),
+                    ("has ᾱ_s − ᾱ_t for 1 − ᾱ_t / ᾱ_s", lambda t, s: (1 - s) / (1 - t) * (s - t)),
+                    (
+                        "has only one of its factors under the root",
+                        lambda t, s: (1 - s) / (1 - t) * (1 - t / s) ** 2,
+                    ),
+                    (
+                        "has only one of its factors under the root",
+                        lambda t, s: ((1 - s) / (1 - t)) ** 2 * (1 - t / s),
+                    ),
+                    ("is all the noise of the level that it lands on", lambda t, s: 1 - s + 0 * t),
+                )
+            ),
+        ),
+        Fault(
+            "noise-ratio-for-std",
+            "√(1/ᾱ − 1) stands where √(1 − ᾱ) belongs, or the reverse.",
+            "√(1/ᾱ − 1) is √(1 − ᾱ) already divided by √ᾱ. Divide once.",
+            tuple(
+                Mutation(text, ("root", "std"), partial(noise_ratio, power=power))
+                for text, power in (
+                    ("√(1/ᾱ − 1) stands for √(1 − ᾱ)", -0.5),
+                    ("√(1 − ᾱ) stands for √(1/ᾱ − 1)", 0.5),
+                )
+            ),
         ),
         Fault(
             "missing-root",
@@ -199,7 +264,7 @@ FAULTS = {
                 Mutation(
                     "ᾱ stands where α belongs",
                     ("alpha", "beta"),
-                    lambda p: alpha_bar_at(p, p.k.t) if p.site == "alpha" else 1 - alpha_bar_at(p, p.k.t),
+                    lambda p: alpha_bar_at(p, p.k.t) if p.quantity == "alpha" else 1 - alpha_bar_at(p, p.k.t),
                 ),
                 table("ᾱ is multiplied up again", lambda k, level: np.cumprod(k.schedule.alpha_bar)[level]),
             ),
@@ -218,7 +283,9 @@ FAULTS = {
                 Mutation(
                     "a stride uses the α or β of a single step",
                     ("alpha", "beta"),
-                    lambda p: p.k.schedule.beta[p.k.t] if p.site == "beta" else 1 - p.k.schedule.beta[p.k.t],
+                    lambda p: (
+                        p.k.schedule.beta[p.k.t] if p.quantity == "beta" else 1 - p.k.schedule.beta[p.k.t]
+                    ),
                 ),
                 Mutation(
                     "a stride uses ᾱ of the step just below",
@@ -239,12 +306,12 @@ FAULTS = {
             "1 − ᾱ is as small as 1e-4, and never zero at a step. Remove the guard, or keep it to 1e-8.",
             (
                 *(
-                    Mutation("a guard of {size:g} is added", sites, guarded(np.add), sizes=_GUARDS)
-                    for sites in _GUARDED
+                    Mutation("a guard of {size:g} is added", quantities, guarded(np.add), sizes=_GUARDS)
+                    for quantities in _GUARDED
                 ),
                 *(
-                    Mutation("a floor of {size:g} is applied", sites, guarded(np.maximum), sizes=_GUARDS)
-                    for sites in _GUARDED
+                    Mutation("a floor of {size:g} is applied", quantities, guarded(np.maximum), sizes=_GUARDS)
+                    for quantities in _GUARDED
                 ),
                 Mutation(
                     "a guard of {size:g} is added to a root",
@@ -279,8 +346,34 @@ FAULTS = {
         ),
         Fault(
             "wrong-noise",
-            "Noise is not standard normal, is shared across the batch, or repeats between steps.",
+            "Noise is not standard normal, is shared across the batch, or repeats between steps or calls.",
             "Draw a new normal number for every element of every step; in JAX, split the key each time.",
+        ),
+        Fault(
+            "wrong-clipping",
+            "Something other than x̂_0 or the final sample is clipped, or a threshold is taken over the batch.",
+            "Clip x̂_0 alone, each row by itself. The state holds noise, and must be free to leave ±1.",
+        ),
+        Fault(
+            "stops-short",
+            "The run ends before it reaches clean data.",
+            "Append σ = 0 to the list, and take the last step to it.",
+        ),
+        Fault(
+            "wrong-solver-weight",
+            "A step weighs its inputs otherwise than its method does.",
+            "Compare the step with the method's formula, above all the ratio of step lengths and the first steps.",
+        ),
+        Fault(
+            "wrong-start-scale",
+            "The run starts from noise of another size than its first level has.",
+            "Multiply the first draw by the first σ where the state is x / α, and give the model x itself.",
+        ),
+        Fault(
+            "wrong-noise-level",
+            "A step leaves more or less noise than the next label says.",
+            "Noise that is added must replace noise that was taken out: the two variances sum to σ′². "
+            "If its draws are scaled on purpose, declare `noise_scale`.",
         ),
         Fault(
             "wrong-label",
@@ -289,7 +382,7 @@ FAULTS = {
         ),
         Fault(
             "bad-timesteps",
-            "The list has the wrong length, order or range, repeats, or starts below every named spacing.",
+            "The list has the wrong length, order or range, repeats, or covers only a part of the steps.",
             "Build it from N integers, not a float range, and refuse an N that the spacing cannot serve.",
         ),
         Fault(
@@ -338,4 +431,29 @@ FAULTS = {
             "They cancel between neighbouring terms, and leave log q(x_1 | x_0) − log q(x_T | x_0).",
         ),
     )
+}
+
+# What a kind of fault does to a sample, where the run gave no measure of it.
+EFFECTS = {
+    name: text
+    for text, names in {
+        "samples lose their variety, and come out flat or blurred": "missing-noise variance-for-std",
+        "samples get the wrong amount of noise in each step": "log-variance-misused std-for-variance eta-power "
+        "linear-variance-mix wrong-ddim-sigma wrong-direction wrong-noise-level",
+        "the model is shown inputs unlike those that it was trained on, which spoils samples": "swapped-weights "
+        "prediction-mixup missing-root alpha-for-alpha-bar alpha-bar-for-alpha noise-ratio-for-std wrong-start-scale",
+        "inputs are not at the level that the model is told, so samples drift": "shifted-table wrong-landing "
+        "wrong-label wrong-schedule bad-timesteps",
+        "the steps with the least noise, which make the fine detail, go wrong": "low-precision-table guard-epsilon",
+        "the finished sample has noise in it": "last-step-noise stops-short",
+        "samples resemble each other, or have the wrong texture": "wrong-noise",
+        "the sample, or the loss, is NaN or infinite": "not-finite",
+        "a sample depends on the other rows of its batch": "wrong-broadcast",
+        "a result depends on which calls came before it": "mutates-state",
+        "samples lose contrast": "wrong-clipping",
+        "the sampler needs more steps for the same quality, or never reaches it": "wrong-solver-weight",
+        "the likelihood that is reported is wrong": "wrong-prior wrong-kl wrong-decoder dropped-telescope",
+        "training puts its effort into the wrong steps": "wrong-loss-weight",
+    }.items()
+    for name in names.split()
 }

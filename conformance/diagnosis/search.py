@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..cases.judge import Judgement
+from ..compare.comparison import Comparison
+from ..conventions import TABLE_PREDICTIONS
 from ..dtypes import Array
+from ..methods import METHODS
+from ..oracle.mutations import Mutation
 from ..oracle.tables import FORMS, Form
-from .fitting import MOST, Evidence
-from .mutations import Mutation, outcomes
+from .evidence import MOST, Evidence
+from .trying import outcomes
 
 # Below this multiple of the budget, too many mutations fit for any to be named.
 _CLEAR = 4
@@ -48,6 +51,10 @@ def match(
     may_be_partial = (
         np.median(misfit[found.wrong]) > _UNMISTAKABLE and len(mutation.sizes) == 1 and not mutation.pervasive
     )
+    if found.case.past is not None and not METHODS[found.conventions["sampler"]].otherwise:
+        forms = FORMS[:1]
+    elif mutation.conventions.get("prediction", "v") not in TABLE_PREDICTIONS:
+        return None
     for form in forms if "x_t" in found.case.inputs else FORMS[:2]:
         guesses, masks = outcomes(
             found.case, found.conventions, form, mutation, bool(np.isfinite(found.got).all())
@@ -85,5 +92,5 @@ def best_match(candidates: Iterable[tuple[str | None, Mutation]], found: Evidenc
     return best
 
 
-def is_clear(judgement: Judgement, rows: Array) -> bool:
-    return bool(judgement.ratio[rows].max() > _CLEAR)
+def is_clear(comparison: Comparison, rows: Array) -> bool:
+    return bool(comparison.ratio[rows].max() > _CLEAR)

@@ -51,7 +51,9 @@ class Backend:
     dtypes = ALL_DTYPES
 
     def __init__(self, betas: Any, array_dtype: str, array_device: str) -> None:
-        self.subject = Diffusion(betas, self.framework, array_dtype, array_device, **self.options)
+        self.subject = Diffusion(
+            betas, self.framework, array_dtype, "cpu" if array_device == "cpu" else "gpu", **self.options
+        )
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alpha_bars
         for name in self.checked:
             setattr(self, name, self._sample if name == "sample" else getattr(self.subject, _METHODS[name]))
@@ -79,6 +81,6 @@ def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **member
 
 
 def subjects(name: str) -> list[type]:
-    few = {"dtypes": ("float32",), "sweep_schedules": (), "step_counts": (30, 7, 2)}
+    few = {"dtypes": ("float32",), "sweep_schedules": (), "step_counts": (30, 12, 7, 2)}
     others = [_part(name, options, tuple(methods.split()), **few) for options, methods in _OTHERS]
     return [_part(name, {}, (*_METHODS, "sample")), *others]

@@ -24,7 +24,7 @@ def _require_in_spec(name: object) -> None:
         raise CannotRun(f"{name} is outside the spec, which covers DDPM and DDIM: {', '.join(SCHEDULERS)}")
 
 
-def from_path(path: Path, steps: int | None) -> list[type]:
+def from_path(path: Path, steps: int | None, dtypes: Any) -> list[type]:
     if path.is_dir():
         places = [path / "scheduler_config.json", path / "scheduler" / "scheduler_config.json"]
         if not (found := [place for place in places if place.is_file()]):
@@ -55,10 +55,10 @@ def from_path(path: Path, steps: int | None) -> list[type]:
         )
         if isinstance(default, int | float | str) and not isinstance(value, wanted):
             raise CannotRun(f"{key} is {value!r} in {path}, where a value such as {default!r} belongs")
-    return from_scheduler(kind.from_config(config), steps)
+    return from_scheduler(kind.from_config(config), steps, dtypes)
 
 
-def from_scheduler(scheduler: Any, steps: int | None) -> list[type]:
+def from_scheduler(scheduler: Any, steps: int | None, dtypes: Any) -> list[type]:
     """Copies are checked, so a subclass or an edited table counts, and the original is untouched."""
     import diffusers
 

@@ -1,4 +1,4 @@
-"""Functions that work alike on arrays of balls, on `Rough` numbers and on arrays of floats."""
+"""Functions that work alike on arrays of balls, on `Bounded` numbers and on arrays of floats."""
 
 import math
 from contextlib import AbstractContextManager
@@ -8,8 +8,8 @@ import numpy as np
 from flint import arb, ctx
 
 from ..dtypes import Array
-from . import rough
-from .rough import Rough
+from . import bounds
+from .bounds import Bounded
 
 Number = Any
 
@@ -32,7 +32,7 @@ def is_ball(x: Number) -> bool:
 
 def floats(x: Number) -> Array:
     """The nearest float64 values, without errors."""
-    return np.asarray(x.value if isinstance(x, Rough) else x).astype(np.float64, copy=False)
+    return np.asarray(x.value if isinstance(x, Bounded) else x).astype(np.float64, copy=False)
 
 
 def pi_like(x: Number) -> Number:
@@ -41,7 +41,7 @@ def pi_like(x: Number) -> Number:
 
 
 def sqrt(x: Number) -> Number:
-    return x.sqrt() if isinstance(x, Rough) else _ball_sqrt(x) if is_ball(x) else np.sqrt(x)
+    return x.sqrt() if isinstance(x, Bounded) else _ball_sqrt(x) if is_ball(x) else np.sqrt(x)
 
 
 def erfc(x: Number) -> Number:
@@ -49,20 +49,20 @@ def erfc(x: Number) -> Number:
 
 
 def log(x: Number) -> Number:
-    return x.log() if isinstance(x, Rough) else np.log(x)
+    return x.log() if isinstance(x, Bounded) else np.log(x)
 
 
 def exp(x: Number) -> Number:
-    return x.exp() if isinstance(x, Rough) else np.exp(x)
+    return x.exp() if isinstance(x, Bounded) else np.exp(x)
 
 
 def cos(x: Number) -> Number:
-    return x.cos() if isinstance(x, Rough) else np.cos(x)
+    return x.cos() if isinstance(x, Bounded) else np.cos(x)
 
 
 def gap(r: Number) -> Number:
     """r − 1 − log r: twice the KL between two normals of one mean whose variances have the ratio r."""
-    return r.gap() if isinstance(r, Rough) else r - 1 - log(r)
+    return r.gap() if isinstance(r, Bounded) else r - 1 - log(r)
 
 
 def square(x: Number) -> Number:
@@ -70,15 +70,15 @@ def square(x: Number) -> Number:
 
 
 def where(condition: Array, yes: Number, no: Number) -> Number:
-    if isinstance(yes, Rough) or isinstance(no, Rough):
-        return rough.select(condition, yes, no)
+    if isinstance(yes, Bounded) or isinstance(no, Bounded):
+        return bounds.select(condition, yes, no)
     if is_ball(yes) != is_ball(no):
         yes, no = balls(yes), balls(no)
     return np.where(condition, yes, no)
 
 
 def clip(x: Number, low: float, high: float) -> Number:
-    if isinstance(x, Rough):
+    if isinstance(x, Bounded):
         return x.clip(low, high)
     plain = floats(x)
     return where(plain < low, low, where(plain > high, high, x))
@@ -86,7 +86,7 @@ def clip(x: Number, low: float, high: float) -> Number:
 
 def take(x: Number, columns: Array) -> Number:
     """One entry from each row."""
-    if isinstance(x, Rough):
+    if isinstance(x, Bounded):
         return x.mapped(lambda part: np.take_along_axis(part, columns, -1))
     return np.take_along_axis(x, columns, -1)
 

@@ -61,10 +61,14 @@ def _decoder(k: Tables, x0: Number, mean: Number, variance: Number) -> Number:
         return -log_normal(x0, mean, variance)
     # Mirror each bin to the right of the mean, so that the mass is a difference of two small tails.
     mirrored = floats(x0 - mean) < 0
-    distance, side = where(mirrored, mean - x0, x0 - mean), np.where(mirrored, -1, 1) * floats(x0)
+    low, high = k.conventions["data_range"]
+    distance = where(mirrored, mean - x0, x0 - mean)
+    side = np.where(mirrored, -1, 1) * (2 * floats(x0) - low - high) / (high - low)
 
     def tails(k: Tables, distance: Number, std: Number) -> tuple[Number, Number]:
-        near, far = (_upper_tail(k, (distance + k.number(edge) / 255) / std) for edge in (-1, 1))
+        near, far = (
+            _upper_tail(k, (distance + k.number(edge * (high - low) / 2) / 255) / std) for edge in (-1, 1)
+        )
         return where(side < -0.999, 1.0, near), where(side > 0.999, 0.0, far)
 
     mass = k.difference(tails, distance, sqrt(variance))
@@ -75,6 +79,8 @@ def _decoder(k: Tables, x0: Number, mean: Number, variance: Number) -> Number:
 def loss_weight(k: Tables) -> Number:
     """The weight of the squared error of the model's output."""
     prediction = k.conventions["prediction"]
+    if k.conventions["weighting"] == "uniform":
+        return 0 * k.ab_t + 1
     if k.conventions["weighting"] == "min_snr":
         of_x0 = clip(k.over(k.ab_t, 1 - k.ab_t), 0.0, k.conventions["snr_gamma"])
     else:

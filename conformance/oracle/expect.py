@@ -9,7 +9,7 @@ from flint import arb
 
 from ..dtypes import Array
 from .arithmetic import Number, floats, precise
-from .tables import FORMS, TABLE_MARGIN, ExactTables, Form, RoughTables, Tables
+from .tables import FORMS, TABLE_MARGIN, BoundedTables, ClampedTables, ExactTables, Form, Tables
 
 Evaluate = Callable[[type[Tables], Form], dict[str, Number]]
 
@@ -32,10 +32,13 @@ class Golden:
         return Golden(self.want[index], self.data_scale[index], self.table_scale[index])
 
 
-def expect(evaluate: Evaluate, forms: Iterable[Form] = BUDGET_FORMS) -> dict[str, Golden]:
+def expect(
+    evaluate: Evaluate, forms: Iterable[Form] = BUDGET_FORMS, certified: bool = True
+) -> dict[str, Golden]:
+    """Unless `certified`, values come from float64, whose error is 2⁻²⁹ of a float32 budget."""
     with np.errstate(all="ignore"):
-        wants = _values(evaluate)
-        bounded = [evaluate(RoughTables, form) for form in forms]
+        wants = _values(evaluate) if certified else evaluate(ClampedTables, FORMS[0])
+        bounded = [evaluate(BoundedTables, form) for form in forms]
         return {name: _golden(want, [each[name] for each in bounded]) for name, want in wants.items()}
 
 

@@ -1,16 +1,18 @@
 """The named schedules (spec/schedules.md), and the legitimate readings of each name."""
 
 import itertools
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from ..dtypes import Array
 from ..errors import CannotRun
 from .arithmetic import Number, clip, cos, exp, pi_like, sqrt, square, where
 from .expect import Golden, expect
-from .tables import FORMS, Form, Schedule, Tables
+from .processes import Schedule
+from .tables import FORMS, Form, Tables
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -96,14 +98,26 @@ def _rescaled(k: Tables) -> Number:
     return 1 - where(k.t == 1, k.ab_t, where(k.t == len(k.schedule), 0.0, ratio))
 
 
+def float_betas(recipe: Recipe, steps: int) -> Array:
+    """Quickly, and before any rescaling."""
+    level = np.arange(1, steps + 1)[:, None]
+    return np.ravel(_betas(Tables(_unused(steps), level, level - 1, {}), recipe, steps))
+
+
+@cache
+def _unused(steps: int) -> Schedule:
+    """A named formula reads no table."""
+    return Schedule("", np.zeros(steps))
+
+
+@lru_cache(maxsize=16)
 def golden_betas(recipe: Recipe, steps: int) -> Golden:
     level = np.arange(1, steps + 1)[:, None]
-    unused = Schedule("", np.zeros(steps))
 
-    def plain(kind: type[Tables], form: Form) -> dict[str, Number]:
-        return {"betas": _betas(kind(unused, level, level - 1, {}, form), recipe, steps)}
+    def as_named(kind: type[Tables], form: Form) -> dict[str, Number]:
+        return {"betas": _betas(kind(_unused(steps), level, level - 1, {}, form), recipe, steps)}
 
-    golden = expect(plain, FORMS[:1])["betas"]
+    golden = expect(as_named, FORMS[:1])["betas"]
     if not recipe.zero_terminal_snr:
         return golden
     base = Schedule("", golden.want[:, 0])
@@ -131,10 +145,15 @@ SHORT = {
     "two-steps": _UNEVEN[:2],
     "three-steps": _UNEVEN[1:4],
 }
+# DDPM's schedule at other T, for code that has 1000 written into it.
+OTHER_LENGTHS = {"linear-300": 300, "linear-2400": 2400}
 
 
 @cache
 def named(name: str) -> Schedule:
     if name in SHORT:
         return Schedule(name, np.array(SHORT[name]) / 256)
+    if name in OTHER_LENGTHS:
+        total = OTHER_LENGTHS[name]
+        return Schedule(name, np.linspace(0.1 / total, 20 / total, total))
     return Schedule(name, golden_betas(STANDARD[name], 1000).want[:, 0])

@@ -1,6 +1,6 @@
 """The named timestep lists (TIME-1), in exact integers. Levels count from 1 and descend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,9 @@ class Spacing:
     def _fraction(self, total: int, count: int) -> tuple[Array, int]:
         """The ascending positions, counted from 0, as numerators over one denominator."""
         i, gaps = np.arange(count, dtype=np.int64), max(count - 1, 1)
+        if self.variant == "one more":  # N + 1 points, less the lowest
+            numerator, denominator = replace(self, variant="")._fraction(total, count + 1)
+            return numerator[1:], denominator
         if self.spacing == "leading":
             return (i * total, count) if self.variant == "fractional" else (i * (total // count), 1)
         if self.spacing == "trailing":
@@ -62,18 +65,30 @@ _READINGS = (
     ("quadratic", "rounded", ""),
     ("quadratic", "truncated", "whole"),
     ("quadratic", "rounded", "whole"),
+    ("leading", "truncated", "one more"),
+    ("linspace", "rounded", "one more"),
 )
 SPACINGS = tuple(Spacing(name, how, offset, variant) for offset in (0, 1) for name, how, variant in _READINGS)
 
 
+def coverage(total: int, count: int) -> tuple[int, int]:
+    """The lowest start of the named spacings, and an end twice as high as that of a list even in t²."""
+    return min((count - 1) * (total // count), 4 * total // 5 - 1) + 1, int(2 * total / count**0.5)
+
+
 def flaw(levels: Array, total: int, count: int) -> str | None:
     """What TIME-2 finds wrong with a list that should have `count` entries."""
+    if (levels != np.round(levels)).any():
+        return "holds steps that are not integers"
     if len(levels) != count:
         return "has the wrong length"
     if levels.min() < 1 or levels.max() > total:
         return "leaves the range"
     if (levels[1:] >= levels[:-1]).any():
         return "repeats a step" if (levels[1:] == levels[:-1]).any() else "does not descend"
-    if levels[0] < min((count - 1) * (total // count), 4 * total // 5 - 1) + 1:
+    top, bottom = coverage(total, count)
+    if levels[0] < top:
         return "starts below every named spacing"
+    if levels[-1] > bottom:
+        return "stays near the top and then jumps to clean data"
     return None

@@ -142,7 +142,8 @@ def _deterministic(k: Tables, x_t: Number, output: Number, variance: Number) -> 
     x0 = predicted_x0(k, x_t, output, bounds)
     rederive = k.form.route == "ddim" if bounds is None else k.conventions["clipped_epsilon"] == "rederived"
     epsilon = _epsilon_from_x0(k, x_t, x0) if rederive else predicted_epsilon(k, x_t, output)
-    return _pair(k, k.root(k.ab_s), x0, k.root(1 - k.ab_s - variance), k.at("prediction", epsilon, output))
+    direction = k.at("direction", k.root(1 - k.ab_s - variance), variance)
+    return _pair(k, k.root(k.ab_s), x0, direction, k.at("prediction", epsilon, output))
 
 
 def _ddim_variance(k: Tables, eta: float) -> Number:
@@ -152,9 +153,7 @@ def _ddim_variance(k: Tables, eta: float) -> Number:
 
 
 def ddim_step(k: Tables, x_t: Number, output: Number, noise: Number, eta: float) -> Number:
-    mean = _deterministic(
-        k, x_t, output, k.at("direction", k.at("variance", _ddim_variance(k, eta))) if eta else 0.0
-    )
+    mean = _deterministic(k, x_t, output, k.at("variance", _ddim_variance(k, eta)) if eta else 0.0)
     return mean + k.std(_ddim_variance(k, eta)) * noise if eta else mean
 
 

@@ -1,4 +1,4 @@
-"""What a formula reads: a schedule's entries at levels t and s, in one arithmetic and one algebraic form.
+"""What a formula reads: a process's entries at levels t and s, in one arithmetic and one algebraic form.
 
 Levels count as in the papers: t = 1..T, and 0 is clean data.
 """
@@ -12,54 +12,16 @@ from flint import arb
 
 from ..conventions import Conventions
 from ..dtypes import CONFORMANT, TINY, Array
-from .arithmetic import Number, balls, floats, precise, sqrt, where
-from .rough import Rough, through
+from .arithmetic import Number, balls, floats, sqrt, where
+from .bounds import Bounded, through
+from .processes import Level, Process
 
 # Set among the conventions, it gives the budget of a decoder that does not cancel.
 CAREFUL = "careful"
-# Set to 1 or -1 there, `RoughTables` gives the most or the least mass that rounding could leave in a bin.
+# Set to 1 or -1 there, `BoundedTables` gives the most or the least mass that rounding could leave in a bin.
 EXTREME = "extreme"
 TABLE_MARGIN = 2.0  # running bounds are first-order and follow only a few forms; this covers the rest
 _CDF_ROUNDINGS = 4.0
-
-
-@dataclass(eq=False)
-class Schedule:
-    name: str
-    betas: Array
-
-    def __len__(self) -> int:
-        return len(self.betas)
-
-    @cached_property
-    def beta(self) -> Array:
-        """β by level."""
-        return np.concatenate([[0.0], self.betas])
-
-    @cached_property
-    def exact_alpha_bar(self) -> Array:
-        with precise():
-            return np.asarray(np.cumprod(1 - balls(self.beta)))
-
-    @cached_property
-    def alpha_bar(self) -> Array:
-        """ᾱ by level."""
-        return floats(self.exact_alpha_bar)
-
-    @cached_property
-    def drift(self) -> Array:
-        """The relative error that a running product gathers up to each level, in units of u_table."""
-        alpha = 1 - self.betas
-        each = 0.5 + np.abs(np.divide(self.betas, alpha, out=np.zeros(len(self)), where=alpha != 0))
-        # Taken as a sum of logarithms, each addition rounds at the size of the sum, and with a constant β
-        # always the same way.
-        each += np.abs(np.log(np.where(self.alpha_bar[1:] > 0, self.alpha_bar[1:], 1))) / 2
-        return np.concatenate([[0.0], np.cumsum(each)])
-
-    @property
-    def ends_in_noise(self) -> bool:
-        """Whether the terminal SNR is exactly zero."""
-        return bool(self.betas[-1] == 1)
 
 
 @dataclass(frozen=True)
@@ -77,7 +39,7 @@ class Tables:
     """Plain float64. Every read and every named quantity passes through `at`, where a fault can be tried."""
 
     def __init__(
-        self, schedule: Schedule, t: Array, s: Array, conventions: Conventions, form: Form = FORMS[0]
+        self, schedule: Process, t: Array, s: Array, conventions: Conventions, form: Form = FORMS[0]
     ) -> None:
         self.schedule, self.t, self.s, self.conventions, self.form = schedule, t, s, conventions, form
         self.copies = 1  # how many times each column stood in the row that the subject saw
@@ -88,7 +50,7 @@ class Tables:
         """The same tables at other levels."""
         return type(self)(self.schedule, t, s, self.conventions, self.form)
 
-    def at(self, site: str, value: Number, *operands: Number) -> Number:
+    def at(self, quantity: str, value: Number, *operands: Number) -> Number:
         return value
 
     def number(self, value: float | str) -> Number:
@@ -97,6 +59,9 @@ class Tables:
 
     def data(self, values: Array) -> Number:
         return values
+
+    def level(self, index: Array) -> Level:
+        return self.schedule.level(index)
 
     def difference(self, terms: Callable[..., tuple[Number, Number]], *arguments: Number) -> Number:
         """The first minus the second of `terms(tables, *arguments)`, which are probabilities."""
@@ -148,7 +113,7 @@ class Tables:
         return self.at("quotient", numerator / denominator, numerator, denominator)
 
 
-class PlainTables(Tables):
+class ClampedTables(Tables):
     """Plain floats, as in code that keeps a radicand from being rounded to below zero."""
 
     def root(self, x: Number) -> Number:
@@ -164,6 +129,9 @@ class ExactTables(Tables):
     def data(self, values: Array) -> Number:
         return balls(values)
 
+    def level(self, index: Array) -> Level:
+        return self.schedule.exact_level(index)
+
     def _alpha_bar(self, level: Array, other: Array) -> Number:
         return self.schedule.exact_alpha_bar[level]
 
@@ -171,27 +139,29 @@ class ExactTables(Tables):
         return balls(self.schedule.beta[level])
 
 
-class RoughTables(Tables):
+class BoundedTables(Tables):
     """Errors as spec/tolerance.md derives them."""
 
-    def at(self, site: str, value: Number, *operands: Number) -> Number:
-        if site in ("std", "variance"):
+    def at(self, quantity: str, value: Number, *operands: Number) -> Number:
+        if quantity in ("std", "variance"):
             return value.widened(2.0**-6)  # admits a floor of 1e-20 on a variance that is zero
-        if site == "logarithm":
+        if quantity == "logarithm":
             return value.cast()  # a table of logarithms is rounded before exp is taken
-        if site == "grid":
+        if quantity == "guided":  # (1 + w) c − w u, with w up to 30
+            return replace(value, data=64 * abs(value.value))
+        if quantity == "grid":
             return value.cast()  # no dtype holds k / 255
-        if site == "cancelling":
+        if quantity == "cancelling":
             return value.cancelling()
-        if site == "difference":
+        if quantity == "difference":
             return value.widened(sum(abs(floats(operand)) for operand in operands))
         return value
 
     def number(self, value: float | str) -> Number:
-        return Rough(np.float64(value), table=abs(float(value)))
+        return Bounded(np.float64(value), table=abs(float(value)))
 
     def data(self, values: Array) -> Number:
-        return Rough(
+        return Bounded(
             np.asfortranarray(values), is_data=True
         )  # rows are short, so NumPy is to loop down columns
 
@@ -204,7 +174,7 @@ class RoughTables(Tables):
             )
             masses = [plain.difference(terms, x, np.maximum(std, 1e-30)) for x in distances for std in stds]
             extreme = side * (np.max(side * np.array(masses), 0) + TABLE_MARGIN * CONFORMANT * _CDF_ROUNDINGS)
-            return Rough(np.clip(extreme, 0, 1), is_data=True)
+            return Bounded(np.clip(extreme, 0, 1), is_data=True)
         result = through(lambda *values: plain.difference(terms, *values), *arguments)
         # Each term rounds on its own: as a small tail at best, and as a CDF near 1 in the textbook.
         larger = terms(plain, *map(floats, arguments))[0]
@@ -214,13 +184,10 @@ class RoughTables(Tables):
         )
 
     def _alpha_bar(self, level: Array, other: Array) -> Number:
-        value, drift = self.schedule.alpha_bar[level], self.schedule.drift
-        shared = drift[np.minimum(level, other)]
-        # Its own rounding; another summation order than its neighbour's; a product taken through logarithms.
-        own = 0.5 + 0.5 * np.sqrt(abs(level - 1)) + 0.5 * abs(np.log(np.where(value > 0, value, 1)))
-        underflow = np.where(self.schedule.beta[level] == 1, 0, TINY["float32"] / CONFORMANT)
-        table = np.where(level == 0, 0, abs(value) * (own + drift[level] - shared) + underflow)
-        return Rough(value, table=table, drift=value * shared)
+        return self.schedule.bounded_alpha_bar(level, other)
+
+    def level(self, index: Array) -> Level:
+        return self.schedule.bounded_level(index, self.s)
 
     def _step_beta(self, level: Array) -> Number:
-        return Rough(self.schedule.beta[level], table=2 * abs(self.schedule.beta[level]))
+        return Bounded(self.schedule.beta[level], table=2 * abs(self.schedule.beta[level]))

@@ -41,6 +41,7 @@ class Site(Struct, kw_only=True):
     clear_rows: list[tuple[int, int]] = []  # those that fail by over twice the budget
     signature: list[float] = []  # projections of error over budget; rounding moves each by less than 1
     digest: str = ""  # of what is exact: an exception's type, a list of steps, where the NaNs are
+    edition: int = 2  # of the cases, in which this one last changed
 
     def __post_init__(self) -> None:
         # An error can be too many budgets for a float, and JSON has no word for that.

@@ -1,202 +1,162 @@
-"""Writes a short script that fails while a fault is there. A known library's needs only that library."""
+"""Writes a short script that fails while a fault is there. A known library's needs only that library.
 
+Where no short script is sure to fail, the text is empty, and the check itself is the reproduction.
+"""
+
+import shlex
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ..cases.case import Case
-from ..cases.judge import STANDARD_ERRORS, Judgement, Trial
+from ..compare.comparison import STANDARD_ERRORS, Answers, Comparison
 from ..dtypes import Array
-from ..exams.exam import Exam
-from ..exams.recording import LOUD, SMALL
-from ..oracle.tables import Schedule
-from .scripts import array, assertion, call, case_call, for_command, preamble
+from ..observe import calls
+from ..oracle.processes import Schedule
+from ..oracle.spacings import coverage
+from ..plan.case import NOISE_COLUMN, Case
+from ..plan.runs import Run
+from ..plan.subject import Subject
+from ..subjects import shell
+from . import loop_scripts
+from .scripts import assertion, call, case_call, for_command, numbers, preamble
 
 _COPIES = 1_000_000
+_MOST_ROWS = 32
 
 
-def of_call(exam: Exam, case: Case, dtype: str, rows: Array) -> str:
+def _too_long(case: Case, rows: Array) -> bool:
+    return len(rows) > _MOST_ROWS or (case.op.name == "path_terms" and len(case.schedule) > 12)
+
+
+def of_call(subject: Subject, case: Case, dtype: str, rows: Array) -> str:
     """For a call that raises, or returns something unusable."""
-    rows = np.array(list(dict.fromkeys(rows.tolist())))
-    ends = rows[np.argsort(case.t[rows])[[0, -1]]]
-    rows = rows if len(rows) <= 4 else np.array([*ends, *rows[:3]])
-    if exam.command:
-        return for_command(exam, case, dtype, rows, "there should be a result")
-    if case.op.name == "path_terms" and len(case.schedule) > 12:
+    if subject.command:
+        return (
+            for_command(subject, case, dtype, rows, "there should be a result")
+            if len(rows) <= _MOST_ROWS
+            else ""
+        )
+    if _too_long(case, rows):
         return ""
-    shape = (len(rows),) if case.op.per_row else (len(rows), *exam.shape(case.shape))
-    result = (
-        "got[0]"
-        if case.op.name == "q_posterior"
-        else "next(iter(got.values()))"
-        if case.op.name == "path_terms"
-        else "got"
-    )
+    shape = (len(rows),) if case.op.per_row else (len(rows), *subject.shape(case.shape))
+    result = {"q_posterior": "got[0]", "path_terms": "next(iter(got.values()))"}.get(case.op.name, "got")
     check = f"assert tuple({result}.shape) == {shape}, {result}.shape"
     return "\n".join(
-        [*preamble(exam, case.schedule, dtype), *case_call(exam, case, dtype, rows, None), check]
+        [*preamble(subject, case.schedule, dtype), *case_call(subject, case, dtype, rows, None, None), check]
     )
 
 
-def is_plain(trial: Trial) -> bool:
-    """Whether its failures show exactly, and in a loop with the small inputs that a script gives it."""
-    return trial.standard_error is None and not trial.case.id.endswith(LOUD)
+def _rows(subject: Subject, case: Case, row: int, elementwise: bool) -> Array:
+    """The one row where a formula is at fault, and otherwise the batch that it was asked in."""
+    if elementwise or case.op.name not in subject.methods:
+        return np.array([row])
+    return next(rows for rows in calls.batches(subject, case) if row in rows)
+
+
+def is_short(subject: Subject, comparison: Comparison, row: int, elementwise: bool) -> bool:
+    """Whether `of_value` shows this failure exactly, in a few lines."""
+    if comparison.case.past is not None:
+        return loop_scripts.can_show(subject, comparison, row)
+    rows = _rows(subject, comparison.case, row, elementwise)
+    return comparison.answers.standard_error is None and len(rows) <= 4
 
 
 def of_value(
-    exam: Exam,
-    judgement: Judgement,
+    subject: Subject,
+    comparison: Comparison,
     row: int,
     column: int,
-    diagnosis: str | None,
-    earlier: Sequence[tuple[Case, str]] = (),
+    elementwise: bool,
+    earlier: Sequence[tuple[Answers, str]] = (),
 ) -> str:
-    trial, case = judgement.trial, judgement.trial.case
-    want, allowed = float(judgement.want[row, column]), float(judgement.allowed[row, column])
-    output = trial.output_at(column)
-    rows = np.array([row])
-    if diagnosis in ("wrong-broadcast", "wrong-noise"):  # it takes a batch to show it
-        rows = (
-            np.arange(len(case))
-            if len(case) <= 4
-            else np.array([*np.argsort(abs(case.t - case.t[row]))[-2:], row])
-        )
-    place = int(np.flatnonzero(rows == row)[-1])
-    if case.op.name == "sample":
-        return _of_loop(exam, judgement, row) if is_plain(trial) and not exam.command else ""
-    if exam.command:
-        return for_command(
-            exam,
-            case,
-            trial.dtype,
-            rows,
-            f"the {output} at row {place}, element {column % case.columns} "
-            f"should be {want!r} ± {allowed:.3g}",
-        )
-    if case.op.name == "path_terms" and len(case.schedule) > 12:
+    answers, case = comparison.answers, comparison.case
+    if case.past is not None:
+        return loop_scripts.of_step(subject, comparison, row)
+    want, allowed = float(comparison.want[row, column]), float(comparison.allowed[row, column])
+    output, rows, errors = (
+        answers.output_at(column),
+        _rows(subject, case, row, elementwise),
+        answers.standard_error,
+    )
+    place = int(np.flatnonzero(rows == row)[0])
+    if _too_long(case, rows) or (
+        errors is not None and (not elementwise or comparison.ratio[row, column] < 2)
+    ):
         return ""
-    lines = preamble(exam, case.schedule, trial.dtype)
-    if case.op.name not in exam.part.methods:
+    if subject.command:
+        expected = (
+            f"the {output} at row {place}, element {column % case.columns} should be {want!r} ± {allowed:.3g}"
+        )
+        return for_command(subject, case, answers.dtype, rows, expected)
+    lines = preamble(subject, case.schedule, answers.dtype)
+    if case.op.name not in subject.methods:
         return "\n".join(
-            [
-                *lines,
-                *assertion(
-                    f"float({_table(exam, case.op.name)}[{row - len(case)}])", repr(want), f"{allowed:.3g}"
-                ),
-            ]
+            [*lines, *assertion(f"float({_table(subject, case.op.name)}[{row - len(case)}])", want, allowed)]
         )
     for other, dtype in earlier:
-        lines += case_call(exam, other, dtype, np.array([0]), 0)
-    whole = case.op.per_row or len(rows) > 1 or judgement.conventions["clip"] == "dynamic"
+        lines += case_call(subject, other.case, dtype, np.array([0]), 0, other.sign)
     result = {"value": "got", "mean": "got[0]", "variance": "got[1]"}.get(output, f"got[{output!r}]")
-    numbers = (
-        f"np.ravel({result}.tolist())"
-        if exam.part.framework == "torch"
-        else f"np.ravel({result}).astype(float)"
-    )
-    if trial.standard_error is not None:
-        lines += case_call(exam, case, trial.dtype, rows[-1:], column, _COPIES)
+    if errors is not None:
+        lines += case_call(subject, case, answers.dtype, rows, column, None, _COPIES)
         statistic = "std" if case.inputs["noise"][row, column] else "mean"
-        chance = STANDARD_ERRORS * (trial.standard_error[row, column] - trial.got[row, 2] / _COPIES**0.5)
+        chance = STANDARD_ERRORS * (errors[row, column] - answers.got[row, NOISE_COLUMN] / _COPIES**0.5)
         return "\n".join(
-            [*lines, *assertion(f"{numbers}.{statistic}()", repr(want), f"{allowed - chance:.3g}")]
+            [*lines, *assertion(f"{numbers(subject, result)}.{statistic}()", want, allowed - chance)]
         )
-    lines += case_call(exam, case, trial.dtype, rows, None if whole else column % case.columns)
-    index = (
-        place if case.op.per_row or output == "variance" else place * case.columns + column if whole else 0
+    whole = case.op.per_row or not elementwise or comparison.conventions["clip"] == "dynamic"
+    lines += case_call(
+        subject, case, answers.dtype, rows, None if whole else column % case.columns, answers.sign
     )
-    return "\n".join([*lines, *assertion(f"{numbers}[{index}]", repr(want), f"{allowed:.3g}")])
-
-
-def _table(exam: Exam, name: str) -> str:
-    """A library's object is its `subject`, and calls ᾱ what all of them do."""
-    return "subject." + ("alphas_cumprod" if exam.part.bodies and name == "alpha_bars" else name)
-
-
-def _loop_call(exam: Exam, count: int, eta: float | None, dtype: str, small: bool) -> list[str]:
-    shape = (1, *exam.shape((1, 1, 3)))
-    start, output, noise = (str((SMALL * row).reshape(shape).tolist()) for row in np.eye(3))
-    lines = [
-        "told, states = [], []",
-        "def model(x_t, t, *others, **options):",
-        "    told.append(int(np.ravel(t)[0]))",
-        "    states.append(np.ravel(x_t).astype(float))",
-        f"    return {array(exam, output, dtype)}",
-    ]
-    offered: dict[str, Any] = {"model": "model", "shape": shape, "steps": count, "eta": eta}
-    if exam.names("sample", "start_noise"):
-        offered |= {
-            "start_noise": array(exam, start, dtype),
-            "step_noise": array(exam, f"[{noise}] * {count}", dtype),
-        }
-    arguments = {name: str(code) for name, code in offered.items() if exam.names("sample", name)}
-    replaced = small and "start_noise" not in arguments
-    return [*lines, *call(exam, "sample", arguments, f"{start}, {noise}" if replaced else "")]
-
-
-def _of_loop(exam: Exam, judgement: Judgement, row: int) -> str:
-    """Small inputs, so that the step is a weighted sum whatever is clipped."""
-    trial, case = judgement.trial, judgement.trial.case.rows(np.array([row]))
-    assert case.steps is not None
-    basis = case.rows(np.array([0]))
-    basis.inputs = dict(zip(("x_t", "output", "noise"), np.eye(3)[:, None], strict=True))
-    unclipped = judgement.conventions | {"clip": None, "final_clip": None}
-    a, b, s = basis.plain(unclipped)[0].tolist()
-    s *= exam.noise_signs["sample"] or 1
-    # The budgets of the recorded basis columns, as shares of their inputs.
-    sizes = (
-        abs(case.inputs["x_t"][0, :3]) + abs(case.inputs["output"][0, :3]) + abs(case.inputs["noise"][0, :3])
-    )
-    share = np.nan_to_num(judgement.allowed[row, :3] / sizes, posinf=0)
-    return "\n".join([
-        *preamble(exam, case.schedule, trial.dtype),
-        *_loop_call(exam, int(case.steps[0]), case.eta, trial.dtype, True),
-        f"i = told.index({exam.step(int(case.t[0]))})",
-        "x_t, x_s = states[i], [*states, np.ravel(got)][i + 1]",
-        f"want = {a!r} * x_t + {SMALL} * np.array([0, {b!r}, {s!r}])",
-        f"sizes = abs(x_t) + {SMALL} * np.array([0, 1, 1])",
-        f"allowed = np.array({[float(f'{x:.3g}') for x in share]}) * sizes + 1e-30",
-        'assert (abs(x_s - want) <= allowed).all(), f"got {x_s}, want {want}"',
-    ])  # fmt: skip
-
-
-def of_list(
-    exam: Exam, schedule: Schedule, count: int, op: str = "timesteps", eta: float | None = 0.0
-) -> str:
-    if exam.command:
-        return ""
-    first, dtype = exam.part.first_step, exam.dtypes[0]
-    lines = preamble(exam, schedule, dtype)
-    if op == "sample":
-        lines += _loop_call(exam, count, eta, "float32", False)
+    if output == "variance":  # one for each row, or in any shape that broadcasts
+        index = f"{place} * {numbers(subject, result)}.size // {len(rows)}" if place else "0"
     else:
-        lines += [
-            *call(exam, op, {"steps": str(count)} if exam.names(op, "steps") else {}),
-            "told = [float(t) for t in got]",
-        ]
-    lowest = min((count - 1) * (len(schedule) // count), 4 * len(schedule) // 5 - 1) + first
-    return "\n".join([
-        *lines,
-        f"assert len(told) == {count} and told == sorted(set(told), reverse=True), (len(told), told)",
-        f"assert {lowest} <= told[0] < {len(schedule) + first} and told[-1] >= {first}, told",
-    ])  # fmt: skip
+        index = str(place if case.op.per_row else place * case.columns + column if whole else 0)
+    return "\n".join([*lines, *assertion(f"{numbers(subject, result)}[{index}]", want, allowed)])
 
 
-def of_range(exam: Exam) -> str:
-    if exam.command or exam.own_schedule is None:
+def _table(subject: Subject, name: str) -> str:
+    """A library's object is its `subject`, and calls ᾱ what all of them do."""
+    return "subject." + ("alphas_cumprod" if subject.bodies and name == "alpha_bars" else name)
+
+
+def of_list(subject: Subject, op: str, schedule: Schedule, count: int, flawed: bool) -> str:
+    """For a list that is not valid, or a step count that gives none."""
+    if subject.command:
         return ""
-    check = f"assert all(0 < beta <= 1 for beta in {_table(exam, 'betas')}[-{len(exam.own_schedule)}:])"
-    return "\n".join([*preamble(exam, exam.own_schedule, exam.dtypes[0]), check])
+    if op == "timesteps":
+        arguments = {"steps": str(count)} if subject.names(op, "steps") else {}
+        lines = [*preamble(subject, schedule, subject.dtypes[0]), *call(subject, op, arguments)]
+        lines += ["told = [float(t) for t in got]"]
+    else:
+        lines = loop_scripts.running(
+            subject, Run(op, schedule, count, 1.0 if subject.names(op, "eta") else None)
+        )
+    if flawed:
+        first, (top, bottom) = subject.first_step, map(subject.step, coverage(len(schedule), count))
+        lines += ["told = sorted(set(told), key=told.index)"] * (op != "timesteps") + [
+            f"assert len(told) == {count} and told == sorted({{t // 1 for t in told}}, reverse=True), (len(told), told)",
+            f"assert {top} <= told[0] < {len(schedule) + first} and {first} <= told[-1] <= {bottom}, told",
+        ]
+    return "\n".join(lines)
 
 
-def by_checking(exam: Exam, finding: str) -> str:
+def of_range(subject: Subject) -> str:
+    if subject.command or subject.own_schedule is None:
+        return ""
+    check = f"assert all(0 < beta <= 1 for beta in {_table(subject, 'betas')}[-{len(subject.own_schedule)}:])"
+    return "\n".join([*preamble(subject, subject.own_schedule, subject.dtypes[0]), check])
+
+
+def by_checking(subject: Subject, finding: str) -> str:
     """Where it takes statistics or a whole run to show a fault, the check itself is the reproduction."""
-    target = f"command={exam.command!r}" if exam.command else exam.part.target
+    options = [f"{name}={value!r}" for name, value in subject.options.items()]
+    command = shlex.join(shell.anchored(subject.command or ""))
+    given = ", ".join([f"command={command!r}" if command else "target", *options])
     lines = [
-        "import alphabar" + (", importlib" if "importlib." in target else ""),
-        f"(subject,) = alphabar.check({target or '...'}).subjects"
-        + ("" if target else "  # put your subject here"),
-        f"assert not (found := [each.message for each in subject.findings if each.id == {finding!r}]), found",
+        *([] if command else [subject.target or "target = ...  # put your subject here"]),
+        "import alphabar",
+        f"(report,) = alphabar.check({given}).subjects",
+        f"assert not (found := [each.message for each in report.findings if each.id == {finding!r}]), found",
+        "assert report.verdict != 'error', report.error",
     ]
-    return f"python - <<'END'\n{chr(10).join(lines)}\nEND" if exam.command else "\n".join(lines)
+    return f"python - <<'END'\n{'\n'.join(lines)}\nEND" if command else "\n".join(lines)

@@ -41,7 +41,7 @@ class ProcessChannel:
 
 
 class ThreadChannel:
-    """It survives exceptions, exits and loops that never end, but not a crash of the interpreter."""
+    """It survives exceptions, `sys.exit` and loops that never end, but not the end of the process."""
 
     intercepts = True
     volume = _VOLUME
@@ -59,20 +59,8 @@ class ThreadChannel:
                 raise Stopped
             self._replies.put(message)
 
-        real_exit, here = os._exit, (os.getpid(), threading.get_ident())
-
-        def guarded_exit(status: int) -> None:
-            """With status 0, the real one would end a test run as a success."""
-            if (os.getpid(), threading.get_ident()) == here:
-                raise SystemExit(f"os._exit({status})")
-            real_exit(status)
-
-        os._exit = guarded_exit  # type: ignore[assignment]
-        try:
-            with contextlib.suppress(Stopped):
-                serve(self._requests.get, reply)
-        finally:
-            os._exit = real_exit
+        with contextlib.suppress(Stopped):
+            serve(self._requests.get, reply)
 
     def send(self, message: Any, timeout: float) -> None:
         self._requests.put(message)

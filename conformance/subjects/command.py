@@ -82,8 +82,8 @@ class CommandChannel:
         if len(given) != 1:
             raise ValueError(f"a line must have exactly one of {', '.join(answer.__struct_fields__)}")
         if isinstance(answer.model, ModelRequest):
-            if self._asked.get("method") != "sample":
-                raise ValueError("only `sample` may call the model")
+            if "model" not in ARGUMENTS.get(self._asked.get("method", ""), ()):
+                raise ValueError("only a method that is given `model` may call the model")
             t = answer.model.t
             return ModelCall(
                 self._data(answer.model.x_t), t.array() if isinstance(t, Tensor) else np.array(t)
@@ -106,6 +106,8 @@ class CommandChannel:
             return {name: x.array() for name, x in tables.items()}
         if method == "path_terms":
             return {name: self._data(x) for name, x in msgspec.convert(result, dict[str, Tensor]).items()}
+        if method == "noise_level":
+            return tuple(each.array() for each in msgspec.convert(result, tuple[Tensor, Tensor]))
         if method == "q_posterior":
             return tuple(map(self._data, msgspec.convert(result, tuple[Tensor, Tensor])))
         tensor = msgspec.convert(result, Tensor)
@@ -127,8 +129,8 @@ class CommandChannel:
         optional: dict[str, tuple[str, ...]] = {
             method: ("start_noise", "step_noise") if method == "sample" else () for method in methods
         }
-        part = description(msgspec.structs.asdict(greeting), tuple(greeting.constructor), methods, optional)
-        return Family(greeting.name or self.command, [part], {})
+        about = description(msgspec.structs.asdict(greeting), tuple(greeting.constructor), methods, optional)
+        return Family(greeting.name or self.command, [about], {})
 
     def close(self) -> None:
         self.child.close()

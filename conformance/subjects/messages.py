@@ -8,7 +8,7 @@ from ..conventions import Conventions
 from ..dtypes import Array
 
 
-@dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Description:
     """What a subject says about itself. A library has one for each configuration."""
 
@@ -23,10 +23,13 @@ class Description:
     constructor: tuple[str, ...]
     methods: dict[str, tuple[str, ...]]  # the contract's arguments that each one names
     optional: dict[str, tuple[str, ...]]  # those of them that have defaults
+    unfilled: tuple[str, ...] = ()  # other parameters with defaults, as "method(name)"
     data_rank: int | None = None
+    data_shape: tuple[int, ...] | None = None
     step_counts: tuple[int, ...] | None = None
     sweep_schedules: tuple[str, ...] | None = None
-    target: str = ""  # code for what to give `alphabar.check`
+    device: str = "cpu"  # as its framework names it
+    target: str = ""  # code that sets `target` to what to give `alphabar.check`
     setup: str = ""  # code that makes `subject`, or the library's object, from `betas`
     bodies: dict[str, str] = field(default_factory=dict)  # a library's methods, as code that sets `got`
 
@@ -40,8 +43,9 @@ class Family:
     """Everything behind one target."""
 
     name: str
-    parts: list[Description]
+    configurations: list[Description]
     versions: dict[str, str]
+    left_out: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -49,13 +53,14 @@ class Load:
     target: Any
     device: str
     steps: int | None
+    dtypes: list[str]
 
 
 @dataclass
 class Create:
     """Make an instance the current one. The answer is its `betas` and `alpha_bars`, where it has them."""
 
-    part: int
+    configuration: int
     schedule: str
     dtype: str
     tables: dict[str, Array]
@@ -64,15 +69,14 @@ class Create:
 
     @property
     def key(self) -> tuple[int, str, str, str]:
-        return self.part, self.use, self.schedule, self.dtype
+        return self.configuration, self.use, self.schedule, self.dtype
 
 
 @dataclass
 class Injection:
-    """Numbers to put in place of a subject's normal draws: `first`, and then `each` over and over."""
+    """Numbers to put in place of a subject's normal draws: these, over and over."""
 
-    each: Array
-    first: Array | None = None
+    numbers: Array
     most: float = math.inf  # beyond this many, draws are real: code that rejects some would never end
 
 
@@ -93,6 +97,8 @@ class ModelCall:
 
     x_t: Array
     t: Array
+    level: tuple[Array, Array] | None = None  # what the subject's `noise_level` says of t
+    drawn: int = 0  # how many numbers have been replaced so far
 
 
 Outcome = Literal["ok", "unsupported", "refused", "exception", "malformed", "protocol", "crash", "hang"]
@@ -104,7 +110,7 @@ class Reply:
     result: Any = None
     message: str = ""
     changed: tuple[str, ...] = ()  # the arguments that the call wrote to
-    draws: tuple[int, ...] = ()  # the sizes of the draws that were replaced
+    drawn: int = 0  # how many numbers were replaced
 
     @property
     def fatal(self) -> bool:

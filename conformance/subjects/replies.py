@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from alphabar.backends import to_numpy
+from alphabar.backends import BACKENDS, to_numpy
 
 from ..dtypes import DTYPES
 from .messages import Reply
@@ -28,8 +28,16 @@ def failure(error: BaseException) -> Reply:
     if isinstance(error, NotImplementedError):
         return Reply("unsupported", message=message)
     # A refusal is deliberate: a `raise` or an `assert` with a reason, not an operation that broke.
+    # The frameworks raise their own errors in the same way, but know nothing of schedules.
     last = frames[-1][0]
-    deliberate = dis.opname[last.f_code.co_code[_last_instruction(error)]] == "RAISE_VARARGS"
+    theirs = str(last.f_globals.get("__name__")).partition(".")[0] in (
+        *BACKENDS,
+        "jaxlib",
+        "keras",
+        "scipy",
+        "einops",
+    )
+    deliberate = not theirs and dis.opname[last.f_code.co_code[_last_instruction(error)]] == "RAISE_VARARGS"
     refused = (
         deliberate and isinstance(error, ValueError | AssertionError | RuntimeError) and bool(str(error))
     )
@@ -44,15 +52,15 @@ def _last_instruction(error: BaseException) -> int:
     return link.tb_lasti
 
 
-def plain(method: str, result: Any) -> Any:
+def on_host(method: str, result: Any) -> Any:
     """A result as NumPy arrays that the subject cannot change afterwards."""
     if isinstance(result, Mapping):
-        return {str(name): plain("", value) for name, value in result.items()}
+        return {str(name): on_host("", value) for name, value in result.items()}
     if method == "timesteps" and isinstance(result, Iterable) and not hasattr(result, "shape"):
         result = list(result)
-        result = result if set(map(type, result)) == {int} else [plain("", each) for each in result]
-    elif isinstance(result, tuple) or (method == "q_posterior" and isinstance(result, list)):
-        return tuple(plain("", each) for each in result)
+        result = result if set(map(type, result)) == {int} else [on_host("", each) for each in result]
+    elif isinstance(result, tuple) or (method in ("q_posterior", "noise_level") and isinstance(result, list)):
+        return tuple(on_host("", each) for each in result)
     array = np.array(to_numpy(result))
     if array.dtype.kind not in "fiub" and array.dtype.name not in DTYPES:
         raise TypeError("None" if result is None else f"a {type(result).__name__} of {array.dtype}")

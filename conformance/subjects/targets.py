@@ -1,10 +1,12 @@
 """Turns a target into subject classes. This imports the user's code, so it runs where the subject does."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,15 +20,23 @@ from ..ops import ARGUMENTS, TABLES
 ENTRY_POINTS = "alphabar.subjects"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Resolved:
     subjects: list[Any]  # classes, or one instance
     packages: tuple[str, ...] = ()  # whose versions the report states
-    expression: str = ""  # code that evaluates to the class, for reproductions
+    code: str = ""  # for reproductions: it sets `subject` to the class or the instance, from any folder
+    target: str = ""  # and code that sets `target` to what `alphabar.check` takes
+    left_out: list[str] = field(default_factory=list)
 
 
-def installed_backends() -> list[str]:
-    return [name for name in BACKENDS if importlib.util.find_spec(name)]
+def installed_backends(device: str = "cpu") -> list[str]:
+    """Those that can have arrays on that kind of device."""
+    names = [
+        name for name in BACKENDS if importlib.util.find_spec(name) and (name, device) != ("numpy", "gpu")
+    ]
+    if not names:
+        raise CannotRun("NumPy has no GPU, and none of torch, jax and tensorflow is installed")
+    return names
 
 
 def name_of(target: Any) -> str:
@@ -51,62 +61,85 @@ def _library(module: str) -> Any:
     return importlib.import_module(f"alphabar.conformance.libraries.{module}")
 
 
-def resolve(target: Any, steps: int | None = None, device: str = "cpu") -> Resolved:
+def resolve(
+    target: Any, steps: int | None = None, device: str = "cpu", dtypes: Sequence[str] = ()
+) -> Resolved:
     if isinstance(target, str | Path):
-        return _from_text(str(target), steps, device)
-    return _from_object(target, steps)
+        return _from_text(str(target), steps, device, dtypes)
+    kind = target if inspect.isclass(target) else type(target)
+    module = sys.modules.get(kind.__module__)
+    if inspect.isclass(target) and module and getattr(module, kind.__qualname__, None) is kind:
+        return _from_object(target, steps, dtypes, _import_code(module, kind.__qualname__))
+    return _from_object(target, steps, dtypes)
 
 
-def _from_object(target: Any, steps: int | None, expression: str = "") -> Resolved:
+def _import_code(module: Any, name: str) -> str:
+    """Code that sets `subject` to a member of a module. A script that is running has none."""
+    if module.__name__ == "__main__" or not getattr(module, "__file__", None):
+        return ""
+    path = Path(module.__file__).resolve()
+    depth = module.__name__.count(".") + (path.stem == "__init__")
+    if (
+        path.stem in ("__init__", module.__name__.rpartition(".")[2])
+        and module.__name__.replace(".", "").isidentifier()
+    ):
+        found = f"importlib.import_module({module.__name__!r})"
+    else:
+        found = f"types.SimpleNamespace(**runpy.run_path({str(path)!r}))"
+    tools = "importlib, sys" if "import_module" in found else "runpy, sys, types"
+    return (
+        f"import {tools}\nsys.path.insert(0, {str(path.parents[depth])!r})\nsubject = {found}"
+        + f".{name}" * bool(name)
+    )
+
+
+def _from_object(target: Any, steps: int | None, dtypes: Sequence[str], code: str = "") -> Resolved:
     kind = target if inspect.isclass(target) else type(target)
     if any(base.__name__ == "SchedulerMixin" for base in kind.__mro__):
         scheduler = target() if inspect.isclass(target) else target
-        return Resolved(_library("diffusers_config").from_scheduler(scheduler, steps), ("diffusers",))
-    if isinstance(target, list | tuple):
-        return Resolved(list(target))
+        return Resolved(_library("diffusers_config").from_scheduler(scheduler, steps, dtypes), ("diffusers",))
     if not inspect.isclass(target) and not _looks_like_subject(target):
         raise CannotRun(f"a {kind.__name__} is not a subject: it has none of {', '.join(ARGUMENTS)}")
-    importable = getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is kind
-    if not expression and importable and kind.__module__ != "__main__":
-        expression = f"importlib.import_module({kind.__module__!r}).{kind.__qualname__}"
-    return Resolved([target], expression=expression if inspect.isclass(target) else "")
+    return Resolved([target], code=code, target=code and f"{code}\ntarget = subject")
 
 
-def _from_text(target: str, steps: int | None, device: str) -> Resolved:
+def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str]) -> Resolved:
+    by_name = f"target = {target!r}"
     if target in BACKENDS:
         backend(target, device)
-        return Resolved(_library("backends").subjects(target))
+        return Resolved(_library("backends").subjects(target), target=by_name)
     if target in LIBRARIES:
         adapter, package = LIBRARIES[target]
         if importlib.util.find_spec(package) is None:
             raise CannotRun(f"{target} is not installed. Install it with: pip install {target} torch")
-        return Resolved(_library(adapter).subjects(), (target,))
+        return Resolved(_library(adapter).subjects(), (target,), target=by_name)
     for entry in metadata.entry_points(group=ENTRY_POINTS, name=target):
-        return Resolved(list(entry.load()()), (entry.dist.name,) if entry.dist else ())
+        return Resolved(list(entry.load()()), (entry.dist.name,) if entry.dist else (), target=by_name)
     if target.lower().endswith(".json") or Path(target).is_dir():
-        return Resolved(_library("diffusers_config").from_path(Path(target), steps), ("diffusers",))
+        subjects = _library("diffusers_config").from_path(Path(target), steps, dtypes)
+        return Resolved(subjects, ("diffusers",), target=f"target = {str(Path(target).resolve())!r}")
     place, colon, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if place.endswith(".py"):
-        module, expression = _import_file(Path(place)), f"runpy.run_path({place!r})"
+        module = _import_file(Path(place))
         name = name or _only_subject(module, place)
-        expression += f"[{name!r}]"
     elif colon and place and name:
         sys.path.insert(0, str(Path.cwd()))
-        module, expression = importlib.import_module(place), f"importlib.import_module({place!r}).{name}"
+        module = importlib.import_module(place)
     else:
         registered = [entry.name for entry in metadata.entry_points(group=ENTRY_POINTS)]
         raise CannotRun(
             f"unknown target {target!r}. Give file.py:Class, module:Class, a scheduler_config.json, "
             f"a model folder, or one of: {', '.join([*BACKENDS, *LIBRARIES, *registered])}"
         )
-    found: Any = module
-    for part in name.split("."):
-        if not hasattr(found, part):
-            raise CannotRun(
-                f"{place} has no {name!r}. Its subjects: {', '.join(_subjects_in(module)) or 'none'}"
-            )
-        found = getattr(found, part)
-    return _from_object(found, steps, expression)
+    try:
+        found = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        subjects = ", ".join(_subjects_in(module)) or "none"
+        raise CannotRun(f"{place} has no {name!r}. Its subjects: {subjects}") from None
+    resolved = _from_object(found, steps, dtypes, _import_code(module, name))
+    if place.endswith(".py"):  # by name, it runs in a process of its own
+        return replace(resolved, target=f"target = {f'{Path(place).resolve()}:{name}'!r}")
+    return resolved
 
 
 def _import_file(path: Path) -> Any:

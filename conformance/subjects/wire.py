@@ -36,6 +36,7 @@ class Greeting(Struct, forbid_unknown_fields=True):
     scalar_t: bool = False
     conventions: dict[str, Any] = {}
     data_rank: int | None = None
+    data_shape: list[int] | None = None
 
 
 class ModelRequest(Struct, forbid_unknown_fields=True):

@@ -310,7 +310,9 @@ RIGHT = {
         {"schedule": {"name": "sigmoid_alpha_bar", "span": 3.0, "max_beta": 0.999}},
     ),
     "schedule-zero-terminal-snr": (
-        fixed(_zero_snr(_SD), "scaled_linear", only=None),
+        edited(
+            fixed(_zero_snr(_SD), "scaled_linear", only=None), conventions=V | {"schedule": "scaled_linear"}
+        ),
         {"schedule": {"name": "scaled_linear", "start": 0.00085, "end": 0.012, "zero_terminal_snr": True}},
     ),
 }

@@ -180,7 +180,10 @@ WRONG = {
         lists("np.arange(steps)[::-1]"),
         lists("np.arange(steps) * (len(self.betas) // steps)"),
         lists("(np.linspace(0, np.sqrt(0.8 * len(self.betas)), steps) ** 2).astype(int)[::-1]"),
-        edited(Ancestral, "range(len(self.betas))", "range(1, len(self.betas))"),
+        edited(Ancestral, "range(len(self.betas))", "range(len(self.betas) - 1)"),
+        on_linear(edited(Loop, TRAILING, "total - steps + i")),
+        lists("np.arange(steps)[::-1] * (1000 // steps)"),
+        edited(Loop, "total = len(self.table)", "total = min(len(self.table), 1000)"),
         on_linear(edited(Loop, TRAILING, "min(i * round(total / steps), total - 1)")),
         edited(Loop, timesteps=lambda self, steps: (np.arange(steps) * (len(self.table) // steps))[::-1]),
     ],
@@ -251,6 +254,7 @@ WRONG = {
     "not-finite": [
         ddim(Textbook, "np.maximum(1 - a_s - sigma**2, 0)", "1 - a_s - sigma**2", conventions=V),
         posterior(LogSpace, "share = ", "share = before / before * "),
+        fixed([0.1, 0.4, 0.7, 1], {"name": "linear", "start": 0.1, "end": 1}, only="ddim_step"),
     ],
     "wrong-broadcast": [
         q(Textbook, "col(self.ab[t], x0)", "self.ab[t]"),
@@ -318,20 +322,57 @@ WRONG = {
         term("path_terms", CarefulBound, "remainder = marginal[0] - marginal[-1]", "remainder = 0 * prior"),
         on_linear(term("path_terms", CarefulBound, "ends + remainder + ratios", "ends + ratios")),
     ],
+    "wrong-clipping": [
+        ddpm(Textbook, "x0, _ = ", "x_t = x_t.clip(-3, 3); x0, _ = "),
+        ddim(
+            Epsilon,
+            "return a * x_t + b * output + c * noise",
+            "return (a * x_t + b * output + c * noise).clip(-1, 1)",
+        ),
+        edited(
+            Loop, "eps = model(x, np.full(shape[0], t))", "eps = model(x, np.full(shape[0], t)).clip(-1, 1)"
+        ),
+    ],
+    "wrong-direction": [
+        ddim(Textbook, "1 - a_s - sigma**2", "1 - a_s"),
+        edited(Loop, "max(1 - b - sigma**2, 0)", "1 - b + sigma**2"),
+    ],
+    "wrong-ddim-sigma": [
+        ddim(
+            Textbook,
+            "np.sqrt((1 - a_s) / (1 - a_t)) * np.sqrt(1 - a_t / a_s)",
+            "np.sqrt((1 - a_s) / (1 - a_t) * (a_s - a_t))",
+        ),
+        edited(Loop, "(1 - a / b))", "1) * (1 - a / b)"),
+    ],
+    "noise-ratio-for-std": [
+        q(Textbook, "np.sqrt(1 - ab) * noise", "np.sqrt(1 / np.maximum(ab, 1e-30) - 1) * noise"),
+        ddpm(Textbook, "(x_t - np.sqrt(1 - a) * output)", "(x_t - np.sqrt(1 / a - 1) * output)"),
+        edited(Loop, "math.sqrt(1 - a) * eps", "math.sqrt(1 / a - 1) * eps"),
+    ],
+    "wrong-noise-level": [
+        edited(Loop, "+ sigma * self", "+ 1.001 * sigma * self"),
+        edited(Ancestral, "* z", "* z * 0.9"),
+    ],
+    "wrong-start-scale": [
+        edited(Loop, "x = self.draw(shape)", "x = 0.5 * self.draw(shape)"),
+        edited(Ancestral, "x = np.random.randn", "x = 1.01 * np.random.randn"),
+    ],
+    "stops-short": [
+        edited(Loop, "[*times[1:], -1]", "[*times[1:], times[-1] // 2]"),
+        edited(Loop, "[*times[1:], -1]", "[*times[1:], times[-1]]"),
+    ],
     None: [
         ddpm(Textbook, "np.sqrt(var) * noise", "1.001 * np.sqrt(var) * noise"),
         on_linear(ddpm(Epsilon, "std * noise", "0.999 * std * noise")),
         own_noise("np.sqrt(var) * 1.001 * np.random.randn(*x_t.shape)"),
         own_noise("np.sqrt(var) * 1.002 * box_muller(x_t.shape)"),
-        edited(Loop, "+ sigma * self", "+ 1.001 * sigma * self"),
         edited(Textbook, "    self.padded =", "    self.ab[737:738] *= 1.001\n    self.padded ="),
-        ddim(Textbook, "1 - a_s - sigma**2", "1 - a_s"),
         ddpm(
             Textbook,
             "var = (1 - a_s) / (1 - a_t) * step_beta",
             "var = np.where(col(t, x_t) > 500, 1, (1 - a_s) / (1 - a_t)) * step_beta",
         ),
-        ddpm(Textbook, "x0, _ = ", "x_t = x_t.clip(-3, 3); x0, _ = "),
         ddpm(Textbook, conventions={"variance": "beta"}),
         edited(
             Textbook,

@@ -1,0 +1,1 @@
+"""Holds answers to the oracle, under the conventions that fit them best."""

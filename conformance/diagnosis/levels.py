@@ -1,0 +1,180 @@
+"""Causes that show in the levels of a run: a broken law, or right steps under the wrong labels."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..dtypes import Array
+from ..oracle.processes import Level, Schedule
+from ..oracle.schedules import STANDARD
+from ..oracle.spacings import SPACINGS, flaw
+from ..plan import vectors
+from ..plan.runs import Run
+from ..plan.subject import Subject
+from ..traces import placing
+from ..traces.placing import Curve, Placement
+
+type Placed = list[tuple[Run, Placement]]
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The first place at which a run breaks a law."""
+
+    run: Run
+    placement: Placement
+    step: int
+    diagnosis: str
+    message: str
+    effect: str
+
+
+def _label(subject: Subject, placement: Placement, level: Level) -> str:
+    """A level, in the subject's own terms where it has a table."""
+    if placement.trace.levels is None and placement.table is not None and len(placement.table) > 1:
+        return f"step {round(float(subject.step(placing.table_steps(placement.table, level))), 1) + 0:g}"
+    return f"α = {level.signal:.4g}, σ = {level.noise:.4g}"
+
+
+def _in_sample(signal: float, noise: float) -> str:
+    parts = [f"{abs(noise):.2%} noise".replace(".00%", "%")] * bool(abs(noise) > 5e-5)
+    parts += [f"{signal:.2%} of the signal".replace(".00%", "%")] * bool(abs(signal - 1) > 5e-5)
+    return f"the sample keeps {' and '.join(parts)}" if parts else ""
+
+
+def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
+    if not placement.trace.finite or (placement.lawful and placement.ends_well):
+        return None
+    count, start = len(placement.trace), f"with N = {run.steps}, "
+    step = count - 1 if placement.lawful else int((abs(placement.misses) > 1).any(0).argmax())
+    got, allowed, want = (
+        placement.carried.level.at(step),
+        placement.carried.allowed.at(step),
+        placement.levels.at(step + 1),
+    )
+    on_curve = placement.curve is not None and got.noise > 0 and got.signal > 0
+    if placement.curve is not None and on_curve:
+        on_curve = abs(placement.curve.at(got.share).signal - got.signal) <= allowed.signal + allowed.noise
+    if step == count - 1:
+        short = got.noise > allowed.noise and (on_curve or abs(got.signal - 1) <= allowed.signal)
+        message = (
+            f"{start}a perfect model's sample is {got.signal:.4g} x_0 with noise of {abs(got.noise):.3g}"
+        )
+        message += ": the run stops short of clean data" * bool(short)
+        return Breach(
+            run, placement, step, "stops-short" if short else "wrong-solver-weight", message, _in_sample(*got)
+        )
+    where = f"the input of call {step + 2}, labelled {placement.trace.labels[step + 1]:.5g},"
+    weights, signal_fits = placement.trace.weights, abs(placement.misses[0, step]) <= 1
+    if on_curve and not (
+        signal_fits and (weights.noisy[step] or weights.depth > 1 or placement.curve != Curve(0))
+    ):
+        diagnosis, what = "wrong-landing", f"is at {_label(subject, placement, got)}"
+        what += f", not at {_label(subject, placement, want)}" * (placement.trace.levels is not None)
+    elif signal_fits:
+        diagnosis = "wrong-noise-level"
+        what = f"has noise of {got.noise / got.signal:.5g} for each unit of signal, "
+        what += f"but should have {want.noise / want.signal:.5g}"
+    else:
+        diagnosis, what = (
+            "wrong-solver-weight",
+            f"holds {got.signal:.5g} x_0, but should hold {want.signal:.5g} x_0",
+        )
+    ratio = abs(got.noise / got.signal) / (want.noise / want.signal)
+    effect = (
+        f"the model meets {abs(ratio - 1):.2%} {'more' if ratio > 1 else 'less'} noise than it is told of"
+    )
+    return Breach(
+        run,
+        placement,
+        step,
+        diagnosis,
+        f"{start}{where} {what}",
+        effect if 1e-4 < abs(ratio - 1) < 1e3 else "",
+    )
+
+
+def only_approximates(placed: Placed) -> bool:
+    """Whether the longest run is a first-order SDE solver whose errors are of second order in the step."""
+    placement = max((each for _, each in placed), key=lambda each: len(each.trace))
+    weights, levels = placement.trace.weights, placement.levels
+    if len(placement.trace) < 20 or weights.depth > 1 or not weights.noisy[:-1].all():
+        return False
+    squares = np.diff(np.log(levels.noise / levels.signal))[:-1] ** 2
+    errors = abs(np.array(placement.carried.level)[:, :-1] - np.array(levels)[:, 1:-1])
+    small = errors <= 4 * squares * np.hypot(*levels)[1:-1] + np.array(placement.carried.allowed)[:, :-1]
+    return bool(small.all() and np.median(abs(placement.misses[0])) > 1 and np.median(squares) < 0.05)
+
+
+def _other_steps(subject: Subject, run: Run, told: Placement, own: Array | None) -> Iterator[Placement]:
+    """Lists of the table that the loop may really have followed."""
+    trace, table = told.trace, run.schedule
+    steps = placing.told_steps(trace, told.table, subject.first_step)
+    if steps is None:
+        return
+    named = [spacing.levels(len(table), len(trace)) for spacing in SPACINGS]
+    for each in dict.fromkeys(
+        map(tuple, [steps - 1, steps + 1, *([] if own is None else [own]), steps[::-1], *named])
+    ):
+        if len(each) == len(trace) and not flaw(np.array(each), len(table), len(trace)):
+            yield placing.on_table(trace, told.conventions, table, np.array(each))
+
+
+def _other_tables(subject: Subject, told: Placement) -> Iterator[tuple[Schedule, Placement]]:
+    steps = placing.told_steps(told.trace, told.table, subject.first_step)
+    for table in (vectors.schedules()[name] for name in STANDARD):
+        if (
+            steps is not None
+            and told.table is not None
+            and table is not told.table
+            and len(table) == len(told.table)
+        ):
+            yield table, placing.on_table(told.trace, told.conventions, table, steps)
+
+
+def mislabelled(
+    subject: Subject, failing: Placed, own: Callable[[Run], Array | None], passes: Callable[[Placed], bool]
+) -> tuple[str, str] | None:
+    """A diagnosis and its sentence, if every step is right on other steps of the table or on another table."""
+    runs = sorted(
+        ((run, x) for run, x in failing if len(x.trace) > 2 and x.trace.finite),
+        key=lambda x: not x[1].trace.exact,
+    )
+    runs = list({(run.schedule, run.steps): (run, x) for run, x in runs[::-1]}.values())[::-1][:5]
+
+    def kept(found: Iterator[Placement]) -> Placement | None:
+        return next((x for x in map(placing.ended, found) if x.lawful and x.ends_well), None)
+
+    moved: Placed = []
+    for run, told in runs:
+        if (found := kept(_other_steps(subject, run, told, own(run)))) is None:
+            break
+        moved.append((run, found))
+    if runs and len(moved) == len(runs) and passes(moved):
+        return "wrong-label", told_otherwise(subject, *runs[0], moved[0][1])
+    for table, placement in _other_tables(subject, runs[0][1]) if runs else ():
+        if (found := kept(iter([placement]))) and passes([(runs[0][0], found)]):
+            return (
+                "wrong-schedule",
+                f"{runs[0][0].op} follows the {table.name} schedule, not the β that the subject has",
+            )
+    return None
+
+
+def told_otherwise(subject: Subject, run: Run, told: Placement, real: Placement) -> str:
+    off = abs(told.levels.share - real.levels.share)[:-1]
+    call, labels = int((off >= off.max() / 4).argmax()), told.trace.labels
+    message = (
+        f"with N = {run.steps}, the model is told {labels[call]:.5g} for an input at "
+        f"{_label(subject, told, real.levels.at(call))}"
+    )
+    if told.trace.levels is not None:
+        return (
+            f"{message}, but noise_level says that this means {_label(subject, told, told.levels.at(call))}"
+        )
+    if real.steps is not None and len(shift := set(labels - subject.step(real.steps[:-1]))) == 1:
+        message += (
+            f". If its steps count from {subject.first_step + shift.pop():g}, declare that as first_step"
+        )
+    return message

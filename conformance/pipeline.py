@@ -1,0 +1,71 @@
+"""One configuration's way through the stages: it is observed, and then each check reads what was seen."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from .checks.bayes import check_bayes
+from .checks.failures import check_breaks
+from .checks.lists import check_timesteps
+from .checks.loops import check_loop
+from .checks.state import check_state
+from .checks.tables import check_schedule, check_table
+from .checks.values import check_method
+from .facts import Bag, Count, Note
+from .findings import Examined
+from .observe.loops import observe_loop
+from .observe.methods import observe_method
+from .observe.session import Session
+from .observe.state import observe_state
+from .observe.tables import observe_lists, observe_tables
+from .ops import LOOPS, OPS, TABLES
+from .plan.selection import Lists
+from .plan.subject import Subject
+
+type Check = Callable[[Subject, Bag, Bag], Iterator[object]]
+
+
+def observe(session: Session, progress: Callable[[str, float], None]) -> Bag:
+    subject = session.subject
+    lists: Lists = {}
+    on_table = [name for name in ("timesteps", *OPS) if name in subject.methods]
+    if not subject.has_table:
+        session.seen += [Count(name, "", skipped="it needs a table of β") for name in on_table]
+    uses = ["tables", *on_table] * subject.has_table + [name for name in LOOPS if name in subject.methods]
+    if subject.own_schedule is not None and not np.isfinite(subject.own_schedule.betas).all():
+        uses = []  # too broken to check formulas on
+    for done, use in enumerate([*uses, "state"]):
+        progress(use, done / (len(uses) + 1))
+        session.use = use
+        if use == "tables":
+            observe_tables(session)
+        elif use == "timesteps":
+            lists = observe_lists(session)
+        elif use in OPS:
+            observe_method(session, OPS[use], lists)
+        elif use in LOOPS:
+            observe_loop(session, use)
+        else:
+            observe_state(session)
+    return Bag(tuple(session.seen))
+
+
+def _checks(subject: Subject) -> Iterator[Check]:
+    """In the order in which one fault causes the next. Each is given the facts of those before it."""
+    yield from (
+        check_breaks,
+        check_schedule,
+        *(partial(check_table, name) for name in TABLES),
+        check_timesteps,
+    )
+    yield from (partial(check_method, name) for name in OPS if name in subject.methods)
+    yield from (partial(check_loop, name) for name in LOOPS if name in subject.methods)
+    yield from (check_bayes, check_state)
+
+
+def examine(subject: Subject, seen: Bag) -> Examined:
+    facts = Bag((*seen.of(Count), *seen.of(Note)))
+    for check in _checks(subject):
+        facts = facts.plus(check(subject, seen, facts))
+    return Examined(subject, facts)

@@ -1,0 +1,102 @@
+"""Lays a run out as a case, with a row for each step, so that a method can predict all of them at once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..compare.comparison import Answers
+from ..compare.statistics import error_of_std
+from ..dtypes import Array
+from ..limits import EDITION
+from ..methods.method import Past
+from ..ops import LOOPS
+from ..plan.case import NOISE_COLUMN, Case
+from ..plan.runs import TARGETS, Run
+from .placing import Placement
+from .trace import Trace
+from .weights import earlier
+
+_MOST_VALUES = 2**15
+
+
+def _groups(trace: Trace, steps: Array, row: int) -> Array:
+    """(steps, groups, members): elements that clipping treats alike, in a lower and an upper half by x."""
+    x = trace.states[steps, row]
+    size = x.shape[1] // (2 * TARGETS) * 2 * TARGETS
+    if trace.targets is None:
+        return np.argsort(x[:, :size], 1).reshape(len(steps), 2 * TARGETS, -1)
+    members = np.arange(size).reshape(-1, TARGETS).T
+    order = members[np.arange(TARGETS)[:, None], np.argsort(x[:, members], 2)]
+    return order.reshape(len(steps), 2 * TARGETS, -1)
+
+
+def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array | None = None) -> Answers:
+    """Of one row of the batch. Noise that is not known is averaged away, and its size gets a column."""
+    trace, (process, index) = placement.trace, placement.process
+    weights, depth = trace.weights, min(depth, len(trace) - 1)
+    # Once a step has gone wrong, the inputs of those after it are no fair test.
+    sane = (abs(trace.states[:-1, row]) < 1e4 * np.maximum(placement.levels.noise[:-1, None], 1)).all(1)
+    steps = np.flatnonzero(np.logical_and.accumulate(np.isfinite(trace.states[:-1, row]).all(1)) & sane)
+    steps = steps if usable is None else steps[usable[steps]]
+    values = [
+        earlier(each[:, row], steps, depth + 1).astype(np.float64) for each in (trace.states, trace.outputs)
+    ]
+    got = (
+        trace.states[steps + 1, row] * np.where(steps == len(trace) - 1, placement.result_scale, 1.0)[:, None]
+    )
+    errors = None
+    if trace.exact:
+        noise = np.ones_like(got) * abs(got).mean(1, keepdims=True)  # if none was drawn, any shows its lack
+        if len(trace.draws):
+            # A step without noise is given a draw that the start has no part in.
+            draw = np.where(weights.noisy, weights.draw, len(trace.draws) - 1)[steps]
+            noise = trace.draws[draw, row] * np.where(weights.noisy, weights.sign, 1)[steps, None]
+        else:
+            noise[:, np.arange(noise.shape[1]) != NOISE_COLUMN] = 0
+        columns = np.s_[..., : max(_MOST_VALUES // len(trace) // TARGETS, 1) * TARGETS]
+        x, output, got, noise = (each[columns] for each in (*values, got, noise))
+    else:
+        groups = _groups(trace, steps, row)
+
+        def means(each: Array, at_noise: Array | float) -> Array:
+            members = groups.reshape(len(steps), *[1] * (each.ndim - 2), -1)
+            grouped = np.take_along_axis(each, members, -1).reshape(*each.shape[:-1], *groups.shape[1:])
+            return np.insert(grouped.mean(-1), NOISE_COLUMN, at_noise, axis=-1)
+
+        freedom = trace.states[0].size - 2 * TARGETS * len(trace.states[0])
+        std = weights.of_noise[0, steps]
+        if trace.targets is not None:
+            std = np.sqrt((trace.residuals[steps] ** 2).sum((1, 2)) / freedom) * ~weights.explained[steps]
+        x, output, got, noise = means(values[0], 0), means(values[1], 0), means(got, std), means(0 * got, 1)
+        errors = np.repeat(std[:, None] / np.sqrt(groups.shape[2]), got.shape[1], axis=1)
+        errors[:, NOISE_COLUMN] = error_of_std(std, freedom)
+        errors, noise = np.nan_to_num(errors, posinf=0), np.nan_to_num(noise)
+    inputs = {"x_t": x[:, 0], "output": output[:, 0], "noise": noise * placement.conventions["noise_scale"]}
+    if depth:
+        inputs |= {"earlier_x": x[:, 1:].swapaxes(0, 1), "earlier_output": output[:, 1:].swapaxes(0, 1)}
+    past = Past(
+        steps, len(trace) - 1 - steps, weights.of_noise[0, steps], earlier(index, steps, depth + 1)[:, 1:]
+    )
+    case = Case(
+        f"{run.id}/row-{row}",
+        LOOPS[run.op],
+        process,
+        index[steps],
+        index[steps + 1],
+        inputs,
+        run.eta,
+        got.shape[1:],
+        steps=np.full(len(steps), run.steps),
+        tags=run.tags,
+        edition=EDITION,
+        copies=max(trace.row_size // got.shape[1], 1),
+        past=past,
+        settings={"guided": trace.guided, "schedule": run.schedule.name},
+        certified=trace.dtype == "float64",
+    )
+    return Answers(case, trace.dtype, ("value",), got, errors)
+
+
+def under(found: Answers, eta: float | None, ending: str) -> Answers:
+    case = replace(found.case, eta=eta, settings=found.case.settings | {"ending": ending}, known={})
+    return replace(found, case=case)

@@ -1,0 +1,54 @@
+"""One run of a sampler, as data. A probe, a program and a file all give one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..dtypes import Array
+from ..oracle.processes import Level
+from . import weights
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Arrays are (calls, rows, elements). The weights are read from the first row."""
+
+    labels: Array  # what the model was told in each call
+    states: Array  # what it was given, and then the result
+    outputs: Array
+    draws: Array  # the normal draws that the run may have used, in any order; none if they are unknown
+    dtype: str
+    levels: Level | None = None  # what `noise_level` says of the labels
+    label_roundoff: float = 0.0  # of the type that the labels came in
+    guided: bool = False  # the model was asked twice about each row, and the answers were mixed
+    targets: int | None = None  # elements this many apart share their x̂_0; None with a real network
+    row_size: int = 0  # as the sampler saw it, before elements that only repeat others were left out
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def weights(self) -> weights.Weights:
+        return weights.fit(self.states[:, 0], self.outputs[:, 0], self.draws[:, 0], self.dtype, self.guided)
+
+    @property
+    def exact(self) -> bool:
+        """Whether its noise is known, so that each step can be predicted to within rounding."""
+        return bool(self.weights.explained.all()) or (self.targets is None and len(self.draws) > 0)
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.states).all())
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Each step's noise, (steps, rows, elements). Among elements with one target, the rest is affine in x."""
+        assert self.targets is not None
+        size = self.states.shape[2] // self.targets * self.targets
+        x = self.states[..., :size].astype(np.float64).reshape(*self.states.shape[:2], -1, self.targets)
+        x = x - x.mean(2, keepdims=True)
+        slope = (x[1:] * x[:-1]).sum(2, keepdims=True) / np.maximum(
+            (x[:-1] ** 2).sum(2, keepdims=True), 1e-300
+        )
+        return np.asarray((x[1:] - slope * x[:-1]).reshape(*self.outputs.shape[:2], size))

@@ -1,0 +1,119 @@
+"""Reads each step's weights off a run, by least squares. It knows no method.
+
+Without clipping, a step is a weighted sum of the last few inputs and outputs of the model, and of one draw.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..dtypes import CONFORMANT, ROUNDOFF, TINY, Array
+
+# First-order steps read one call, multistep methods up to five, and PNDM after its Runge–Kutta steps thirteen.
+_DEPTHS = (1, 5, 13)
+_CHUNK = 2**20  # numbers in one batch of factorisations
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The first axis holds the estimate, and then the estimate moved by one standard error in each way."""
+
+    of_states: Array  # (ways, steps, depth), the latest call first
+    of_outputs: Array
+    of_noise: Array  # (ways, steps), never negative
+    explained: Array  # (steps,): nothing but rounding is left over
+    draw: Array  # which of the draws the step used
+    sign: Array  # and with which sign
+
+    @property
+    def depth(self) -> int:
+        return int(self.of_states.shape[-1])
+
+    @property
+    def noisy(self) -> Array:
+        return np.asarray(self.of_noise[0] > 0)
+
+
+def earlier(values: Array, steps: Array, depth: int) -> Array:
+    """(steps, depth, ...): the value at each step and at those before it, or at the first where there is none."""
+    return np.asarray(values[np.maximum(steps[:, None] - np.arange(depth), 0)])
+
+
+def fit(states: Array, outputs: Array, draws: Array, dtype: str, guided: bool) -> Weights:
+    """With the fewest earlier calls that explain the run. Arrays are (calls, elements)."""
+    count, size = outputs.shape
+    fits = []
+    for depth in dict.fromkeys(min(each, count) for each in _DEPTHS if 3 * each < size or each == 1):
+        chunks = np.array_split(np.arange(count), -(-count * size * (depth + len(draws)) // _CHUNK))
+        parts = [_fit(states, outputs, draws, steps, depth, dtype, guided) for steps in chunks if len(steps)]
+        fits.append(Weights(*(np.concatenate(x, int(i < 3)) for i, x in enumerate(zip(*parts, strict=True)))))
+        if fits[-1].explained.all():
+            return fits[-1]
+        # What is left is noise that is not known, unless looking further back takes some of it away.
+        if (
+            len(fits) > 1
+            and (fits[-1].of_noise[0] >= fits[-2].of_noise[0] * (1 - (30 + 2 * depth) / size)).all()
+        ):
+            return fits[-2]
+        if (
+            count * size > _CHUNK / 8 and not len(draws) and count > 64
+        ):  # so many short steps hide any history
+            break
+    return fits[-1]
+
+
+def _fit(
+    states: Array, outputs: Array, draws: Array, steps: Array, depth: int, dtype: str, guided: bool
+) -> tuple[Array, ...]:
+    roundoff = max(ROUNDOFF[dtype], CONFORMANT)
+    real = np.tile(steps[:, None] >= np.arange(depth), 2)
+    x = np.concatenate([earlier(states, steps, depth), earlier(outputs, steps, depth)], 1) * real[..., None]
+    x, y = x.astype(np.float64), states[steps + 1].astype(np.float64)
+    sound = np.isfinite(x).all((1, 2)) & np.isfinite(y).all(1)
+    x, y = np.where(sound[:, None, None], x, 0), np.where(sound[:, None], y, 0)
+    draw = np.zeros(len(steps), int)
+    if len(draws):  # the one that is most like what the history leaves over
+        basis = _factorised(x, np.full(len(x), 2 * roundoff))[0]
+        rest = y - (basis @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0]
+        own = (draws**2).sum(1) - ((draws @ basis) ** 2).sum(2)
+        new = own > (draws**2).sum(1) / 100
+        start = (draws @ states[0]) ** 2 > 0.9 * (draws**2).sum(1) * (states[0] ** 2.0).sum()
+        new &= ~(start & (steps[:, None] < 4))
+        draw = np.where(new, (rest @ draws.T) ** 2 / own, -1).argmax(1)
+        x = np.concatenate([x, draws[draw][:, None]], 1)
+    freedom, ridge = max(y.shape[1] - x.shape[1], 1), np.full(len(x), 2 * roundoff)
+    for _ in range(1 + (depth > 1)):
+        basis, inverse, sizes = _factorised(x, ridge)
+        weights = (inverse @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0] / sizes
+        left = np.sqrt(((y - (weights[:, None] @ x)[:, 0]) ** 2).sum(1) / freedom)
+        # A history that repeats itself up to rounding must not be used to fit noise.
+        ridge = np.maximum(ridge, np.sqrt(4 * roundoff * left / np.maximum(np.sqrt((y**2).mean(1)), 1e-300)))
+        if (ridge <= 16 * roundoff).all():
+            break
+    terms = (abs(weights) * sizes).sum(1) / np.sqrt(y.shape[1])
+    explained = left <= max(8 * roundoff, 2.0**-16) * (1 + 3 * guided) * terms + TINY[dtype] * roundoff * 8
+    # Where the history is exact, it repeats itself, and errors along such a direction mean nothing.
+    lengths = np.linalg.norm(inverse, axis=1, keepdims=True)
+    inverse = inverse * np.where(explained[:, None, None], np.minimum(1, roundoff**-0.5 / lengths), 1)
+    errors = np.moveaxis(inverse * left[:, None, None] / sizes[..., None], 2, 0)
+    ways = np.concatenate([weights[None], weights + errors, weights[None]])
+    noise = np.tile(np.where(explained, 0.0, left), (len(ways), 1))
+    noise[-1] *= 1 + 1 / np.sqrt(2 * freedom)
+    if len(draws):
+        clear = (
+            abs(weights[:, -1])
+            > 8 * np.linalg.norm(errors[..., -1], axis=0)
+            + 4 * roundoff * terms * np.sqrt(y.shape[1]) / sizes[:, -1]
+        )
+        noise = np.hypot(noise, ways[..., -1] * clear)
+    ways = ways[..., : 2 * depth] * real
+    return ways[..., :depth], ways[..., depth:], noise, explained, draw, np.where(weights[:, -1] < 0, -1, 1)
+
+
+def _factorised(x: Array, ridge: Array) -> tuple[Array, Array, Array]:
+    """Q and R⁻¹ of the scaled columns, with a ridge, and the scales."""
+    sizes = np.linalg.norm(x, axis=2)
+    sizes[sizes == 0] = 1
+    ridge = ridge[:, None, None] * np.eye(x.shape[1])
+    basis, triangle = np.linalg.qr(np.concatenate([(x / sizes[..., None]).swapaxes(1, 2), ridge], 1))
+    return basis[:, : x.shape[2]], np.linalg.inv(triangle), sizes
