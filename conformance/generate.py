@@ -15,7 +15,7 @@ from .dtypes import Array
 from .files import write_atomically
 from .ops import OPS, TABLES
 from .oracle import schedules, spacings
-from .plan import cases, stream_vectors
+from .plan import cases, sampler_vectors, stream_vectors
 from .plan.case import Case, key
 from .plan.inputs import make_case
 from .plan.vectors import Expected, ScheduleFile, ScheduleVector, Values, Vector, VectorFile
@@ -131,7 +131,11 @@ def files() -> dict[str, bytes]:
     vectors["timesteps"] = TimestepFile(spec.VERSION, list(_timestep_lists()))
     vectors["stream"] = stream_vectors.StreamFile(spec.VERSION, list(stream_vectors.draws()))
     vectors["trajectories"] = stream_vectors.TrajectoryFile(spec.VERSION, list(stream_vectors.trajectories()))
+    vectors["samplers"] = sampler_vectors.SamplerFile(spec.VERSION, list(sampler_vectors.runs()))
+    vectors["levels"] = sampler_vectors.LevelFile(spec.VERSION, list(sampler_vectors.lists()))
     kinds = {
+        "samplers": sampler_vectors.SamplerFile,
+        "levels": sampler_vectors.LevelFile,
         "stream": stream_vectors.StreamFile,
         "trajectories": stream_vectors.TrajectoryFile,
         "baseline": Baseline,

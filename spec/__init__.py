@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-VERSION = "1.1"
+VERSION = "1.2"
 ROOT = Path(__file__).parent
 SCHEMAS = ROOT / "schemas"
 VECTORS = ROOT / "vectors"

@@ -2,17 +2,21 @@
 
 import json
 import re
+from itertools import permutations
 
 import jsonschema
 import numpy as np
 import pytest
+from ports.plain_samplers import Sampler
+from scipy import stats
 
-from alphabar import Diffusion, schedules, spec
+from alphabar import Diffusion, Flow, schedules, spec
 from alphabar.backends import BACKENDS, to_numpy
 from alphabar.conformance import generate
-from alphabar.conformance.plan import plan, vectors
 from alphabar.conformance.dtypes import ACCURATE, DTYPES, ROUNDOFF, TINY, exact_in_all
+from alphabar.conformance.methods import METHODS
 from alphabar.conformance.ops import OPS, OTHER_CHECKS, requirement_of
+from alphabar.conformance.plan import cases, vectors
 
 FILES = sorted(spec.VECTORS.glob("*.json"))
 
@@ -52,7 +56,7 @@ def test_no_input_depends_on_the_last_bits_of_a_logarithm(monkeypatch, factor):
 
     def made():
         ops = [op for name, op in OPS.items() if (spec.VECTORS / f"{name}.json").exists() and op.arrays]
-        return [x.tolist() for op in ops for case in plan.golden_cases(op) for x in case.inputs.values()]
+        return [x.tolist() for op in ops for case in cases.golden_cases(op) for x in case.inputs.values()]
 
     plain = made()
     monkeypatch.setattr(np.random, "RandomState", Nudged)
@@ -159,3 +163,118 @@ def test_trajectories_on(backend, dtype):
         states = diffusion.sample(model, (2, 5), len(gains), each["eta"], int(each["seed"]), trajectory=True)
         for got, values in zip(to_numpy(states), each["states"], strict=True):
             assert_accurate(got, values, dtype)
+
+
+RUNS = load("samplers")["runs"]
+
+
+def replayed(run):
+    """The states of a run by the plain port, which must call the model at the run's own levels."""
+    conventions, states = run["conventions"], []
+    on_sigma = conventions.get("clock") == "sigma"
+
+    def ratio(alpha, sigma):
+        return sigma if on_sigma else sigma / max(alpha, 1e-150)
+
+    def denoise(y, s):
+        (alpha, sigma), gain = run["calls"][len(states)], run["gains"][len(states)]
+        assert s == pytest.approx(ratio(alpha, sigma), rel=1e-12)
+        states.append(x := y * sigma / s)
+        size, deviation = np.hypot(alpha, sigma), conventions.get("sigma_data", 1)
+        of_x, of_output = {
+            "x0": (0, 1),
+            "epsilon": (ratio(alpha, 1), -s),
+            "v": (alpha / size**2, -sigma / size),
+            "velocity": (1, -sigma),
+            "negative_velocity": (1, sigma),
+            "edm": (alpha * deviation**2, sigma * deviation),
+            "negative_edm": (alpha * deviation**2, -sigma * deviation),
+        }[conventions["prediction"]]
+        return of_x * x + of_output * gain * x
+
+    table = run["schedule"] and np.sqrt(1 / vectors.schedules()[run["schedule"]].alpha_bar - 1)
+    sampler = Sampler(
+        conventions, run["eta"], denoise, lambda: np.array(run["noise"][len(states) - 1]), table
+    )
+    levels = [ratio(*level) for level in run["levels"]]
+    y = sampler.run(np.array(run["states"]["want"][0]) * levels[0] / run["levels"][0][1], levels)
+    return np.array([*states, y * run["levels"][-1][0]])
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run["id"])
+def test_a_plain_port_of_the_text_meets_each_run(run):
+    assert_accurate(replayed(run), run["states"])
+
+
+def test_the_runs_cover_every_method_and_are_small():
+    assert {run["conventions"]["sampler"] for run in RUNS} == set(METHODS)
+    assert len({run["id"] for run in RUNS}) == len(RUNS)
+    assert (spec.VECTORS / "samplers.json").stat().st_size < 1_500_000
+
+
+def test_float32_budgets_tell_the_runs_apart():
+    """Each sample is judged, and a port of one method does not pass for another."""
+    alike = set()
+    for one, other in permutations(RUNS, 2):
+        want, data, table = (np.array(values) for values in one["states"].values())
+        budget = ROUNDOFF["float32"] * (data + table)
+        assert (budget[-1] < abs(want[-1]) / 2).all(), one["id"]
+        got = np.array(other["states"]["want"])
+        if got.shape == want.shape and (abs(got - want) <= budget).all():
+            alike.add(frozenset([one["id"], other["id"]]))
+    same = [
+        ("ddpm/table/eta-1", "euler_ancestral/table/eta-1"),
+        ("ddim/table/eta-0.5", "euler_ancestral/table/eta-0.5"),
+        ("euler/flow", "euler/flow/prediction-negative_velocity"),
+        ("euler/edm", "euler/edm/prediction-negative_edm"),
+    ]
+    assert alike == {frozenset(f"sampler/{name}" for name in pair) for pair in same}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{each}/{process}" for each in ("euler", "dpmpp_2m") for process in ("table", "flow")),
+        *(f"{each}/table/eta-1" for each in ("ddpm", "lcm")),
+        *(f"{each}/{x}/eta-0.5" for each in ("euler_ancestral", "dpmpp_2m_sde") for x in ("table", "flow")),
+        *(f"unipc/{process}/solver_order-2/ending-taper" for process in ("table", "flow")),
+        *("heun/table", "heun/flow/clock-sigma"),
+    ],
+)
+def test_the_numpy_backend_meets_the_run(name, dtype):
+    (run,) = (each for each in RUNS if each["id"] == f"sampler/{name}")
+    sampler, states, gains = run["conventions"]["sampler"], [], iter(run["gains"])
+    if run["schedule"]:
+        betas, end = vectors.schedules()[run["schedule"]].betas, ("one", "first")[run["steps"][-1]]
+        process = Diffusion(betas, dtype=dtype, final_alpha_bar=end)
+        labels = [step - 1 for step in run["steps"][:-1]]
+    else:
+        process, labels = Flow(dtype=dtype), [sigma for _, sigma in run["levels"][:-1]]
+
+    def model(x, t):
+        states.append(x.copy())
+        return next(gains) * x
+
+    start, noise = np.array(run["states"]["want"][:1]), np.array(run["noise"][: len(labels)])[:, None]
+    eta = None if sampler == "lcm" else run["eta"] or None
+    last = process.sample(
+        model, start.shape, eta=eta, sampler=sampler, timesteps=labels, x_T=start, noise=noise
+    )
+    assert_accurate(np.array([*states, last]), run["states"], dtype)
+
+
+def test_the_golden_levels_by_other_formulas():
+    for each in load("levels")["lists"]:
+        count, given = each["count"], each["parameters"]
+        top, bottom, rho = (given.get(key, 1.0) for key in ("top", "bottom", "rho"))
+        snr = np.arange(count) / np.arange(count, 0, -1) / given.get("shift", 1)  # α / σ
+        want = {
+            "karras": np.linspace(top ** (1 / rho), bottom ** (1 / rho), count) ** rho,
+            "exponential": np.geomspace(top, bottom, count),
+            "beta": bottom + (top - bottom) * stats.beta.ppf(np.linspace(1, 0, count), 0.6, 0.6),
+            "shifted": 1 / (1 + snr),
+        }[each["spacing"]]
+        if "shift_terminal" in given:
+            want = np.interp(want, [want[-1], 1], [given["shift_terminal"], 1])
+        np.testing.assert_allclose(each["levels"], want, rtol=1e-9, err_msg=each["id"])
