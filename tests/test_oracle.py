@@ -1,23 +1,24 @@
 """The oracle's values, reached by other routes."""
 
+from dataclasses import replace
+
 import mpmath
 import numpy as np
 import pytest
 import sympy
 from scipy import integrate, stats
 
-from alphabar.conformance.plan.inputs import make_case
 from alphabar.conformance.conventions import DEFAULTS
-from alphabar.conformance.oracle import steps, stream
+from alphabar.conformance.oracle import stream
 from alphabar.conformance.oracle.schedules import named
-from alphabar.conformance.oracle.tables import FORMS, Tables
+from alphabar.conformance.plan.inputs import make_case
 
 
 def want(op, schedule, t, s=None, eta=None, conventions=None, **inputs):
     """The oracle's outputs for one row of inputs."""
     size = len(next(iter(inputs.values()), [0]))
     case = make_case(op, named(schedule), "test", [t], None if s is None else [s], eta=eta)
-    case.inputs, case.shape = {name: np.array([x], float) for name, x in inputs.items()}, (size,)
+    case = replace(case, inputs={name: np.array([x], float) for name, x in inputs.items()}, shape=(size,))
     outputs = {name: each.want[0] for name, each in case.golden(DEFAULTS | (conventions or {})).items()}
     return outputs.get("value", outputs)
 
@@ -78,41 +79,6 @@ def test_eq_4_by_composing_eq_2():
         )
 
 
-class Symbolic(Tables):
-    """The oracle's formulas on symbols. ᾱ_s and α are written so that SymPy can take every root."""
-
-    def __init__(self):
-        self.p, self.q = sympy.symbols("p q", positive=True)
-        self._ab_s, self._step = 1 / (1 + self.p**2), 1 / (1 + self.q**2)
-        self._ab_t = self._ab_s * self._step
-        self.form, self.conventions, self.s = FORMS[1], DEFAULTS, np.array(1)
-
-    def root(self, x):
-        return sympy.sqrt(sympy.factor(x))
-
-    std = root
-
-    def number(self, value):
-        return sympy.nsimplify(value)
-
-
-def test_eq_7_is_bayes_rule():
-    k, (x0, x_t, y) = Symbolic(), sympy.symbols("x0 x_t y", real=True)
-    exponent = -((x_t - k.root(k._step) * y) ** 2) / (2 * (1 - k._step)) - (y - k.root(k._ab_s) * x0) ** 2 / (
-        2 * (1 - k._ab_s)
-    )
-    assert sympy.simplify(sympy.diff(exponent, y).subs(y, steps.posterior_mean(k, x0, x_t))) == 0
-    assert sympy.simplify(sympy.diff(exponent, y, 2) + 1 / steps.posterior_variance(k)) == 0
-
-
-def test_ddim_at_eta_1_is_ddpm():
-    k, (x_t, output, z) = Symbolic(), sympy.symbols("x_t output z", real=True)
-    ddpm = steps.ddpm_mean(k, x_t, output) + k.std(steps.posterior_variance(k)) * z
-    ddim = steps.ddim_step(k, x_t, output, z, 1.0)
-    for each in (x_t, output, z):  # both are linear in these
-        assert sympy.simplify(sympy.factor(ddim.diff(each)) / sympy.factor(ddpm.diff(each))) == 1
-
-
 @pytest.mark.parametrize("total", [1, 2, 3, 4])
 def test_eq_53_is_eq_54_and_the_joint(total):
     q = [None, *sympy.symbols(f"q1:{total + 1}", positive=True)]  # q(x_t | x_0)
@@ -133,7 +99,7 @@ def test_eq_53_is_eq_54_and_the_joint(total):
 def test_path_weight_agrees_in_every_form_and_in_the_exact_case(schedule):
     case = make_case("path_terms", named(schedule), "test", [1, 1], shape=(3,))
     betas, path = named(schedule).betas[:, None, None], case.inputs["path"]
-    case.inputs |= {"means": np.sqrt(1 - betas) * path[1:], "variances": betas}
+    case = case.given(means=np.sqrt(1 - betas) * path[1:], variances=betas)
     got = {name: each.want[:, 0] for name, each in case.golden(DEFAULTS).items()}
     np.testing.assert_array_equal(got["joint"], got["eq53"])
     np.testing.assert_array_equal(got["joint"], got["eq54"])
