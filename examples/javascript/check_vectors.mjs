@@ -8,6 +8,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { Diffusion } from "./diffusion.mjs";
+import { SAMPLERS, flowLoop, shiftedLevels } from "./flow.mjs";
 import { normalBatch, normals, words } from "./noise.mjs";
 import { OPERATIONS, runBatch } from "./operations.mjs";
 import { Refusal, timesteps } from "./schedules.mjs";
@@ -116,12 +117,38 @@ async function checkTrajectories({ trajectories }, tally) {
   }
 }
 
+// The runs of the methods and variants that flow.mjs has.
+async function checkSamplers({ runs }, tally) {
+  for (const { id, process, conventions, levels, gains, states } of runs) {
+    const own = SAMPLERS[conventions.sampler];
+    if (process !== "flow" || !own || Object.entries(own).some(([key, x]) => conventions[key] !== x)) continue;
+    const got = [];
+    const model = ([row]) => {
+      const gain = gains[got.push(row) - 1];
+      return [row.map((value) => gain * value)];
+    };
+    const sigmas = levels.map(([, sigma]) => sigma);
+    const [result] = await flowLoop(model, [states.want[0]], sigmas, conventions.sampler);
+    tally.close(id, [...got, result], states);
+  }
+}
+
+function checkLevels({ lists }, tally) {
+  for (const { id, count, parameters, levels } of lists.filter(({ spacing }) => spacing === "shifted")) {
+    const got = shiftedLevels(count, parameters.shift, parameters.shift_terminal);
+    const near = (value, i) => (Math.abs(value - levels[i]) <= 1e-9 * levels[0] ? levels[i] : value);
+    tally.exact(id, got.map(near), levels);
+  }
+}
+
 const checks = {
   schedules: checkSchedules,
   ...Object.fromEntries(Object.keys(OPERATIONS).map((name) => [name, checkOperation])),
   timesteps: checkTimesteps,
   stream: checkStream,
   trajectories: checkTrajectories,
+  samplers: checkSamplers,
+  levels: checkLevels,
 };
 
 for (const [name, check] of Object.entries(checks)) {

@@ -34,6 +34,8 @@ SHARED_NOISE = ("noise.mjs", "(_, row) => normals(seed, draw, row, n)", "() => n
 WRONG_ROTATION = ("noise.mjs", "[13, 15, 26,", "[13, 15, 25,")
 TRUNCATED_SPACING = ("schedules.mjs", "trailing: (i) => Math.round", "trailing: (i) => Math.floor")
 NAN_TARGET = ("diffusion.mjs", "mix(p, noise, -q, x0)", "mix(p, noise, NaN, x0)")
+DOUBLED_CORRECTION = ("flow.mjs", "h / (2 * before.h)", "h / before.h")
+INVERTED_SHIFT = ("flow.mjs", "(shift * u) / (1 + (shift - 1) * u)", "u / (shift + (1 - shift) * u)")
 
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
 needs_gxx = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
@@ -82,6 +84,23 @@ def test_the_javascript_port_is_accurate():
         "weighting": "elbo",
     }
     assert subject.conventions.items() >= detected.items()
+
+
+@needs_node
+@pytest.mark.parametrize("sampler", ["euler", "dpmpp_2m"])
+def test_the_javascript_flow_sampler_conforms_and_is_identified(sampler):
+    subject = check("node", JAVASCRIPT / "flow_subject.mjs", sampler)
+    assert (subject.verdict, list(subject.findings)) == ("conforms", [])
+    assert "sample" in passed(subject)
+    assert subject.conventions.items() >= {"sampler": sampler, "spacing": "shifted", "shift": 3}.items()
+
+
+@needs_node
+def test_a_wrong_weight_in_the_flow_sampler_is_diagnosed(tmp_path):
+    script = edited_port(tmp_path, *DOUBLED_CORRECTION) / "flow_subject.mjs"
+    subject = check("node", script, "dpmpp_2m")
+    assert subject.verdict == "fails"
+    assert [finding.diagnosis for finding in subject.findings] == ["wrong-solver-weight"]
 
 
 @needs_gxx
@@ -137,8 +156,10 @@ def test_the_javascript_maths_matches_every_file_of_vectors():
         (WRONG_ROTATION, {"stream", "trajectories"}),
         (TRUNCATED_SPACING, {"timesteps"}),
         (NAN_TARGET, {"v_target"}),
+        (DOUBLED_CORRECTION, {"samplers"}),
+        (INVERTED_SHIFT, {"levels"}),
     ],
-    ids=["variance for std", "fixed stride", "wrong rotation", "truncated spacing", "NaN"],
+    ids=["variance for std", "fixed stride", "wrong rotation", "truncated spacing", "NaN", "2M", "shift"],
 )
 def test_the_vectors_catch_a_fault(tmp_path, fault, files):
     status, counts = check_vectors(edited_port(tmp_path, *fault))
