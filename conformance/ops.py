@@ -151,6 +151,16 @@ LOOPS = {
     name: Op(name, requirement, equation, steps.ddim_step, (), (*_STEP, "eta"), _LOOP)
     for name, requirement, equation in (
         ("sample", "LOOP-1", "each step is its method's, from the level that the model is told to the next"),
+        (
+            "partial_sample",
+            "LOOP-2",
+            "x_0 is noised to the level of the first label, and the run goes on from there",
+        ),
+        (
+            "inversion_loop",
+            "LOOP-3",
+            "each step rises from one level to the next, and is labelled with one of the two",
+        ),
     )
 }
 # Every method of the contract, with the arguments that it may name.
@@ -158,6 +168,8 @@ ARGUMENTS = {op.name: (*op.arrays, *op.others) for op in OPS.values() if op.name
     "timesteps": ("steps",),
     "noise_level": ("t",),
     "sample": ("model", "shape", "steps", "eta", "start_noise", "step_noise"),
+    "partial_sample": ("model", "x0", "steps", "strength", "eta", "start_noise", "step_noise"),
+    "inversion_loop": ("model", "x0", "steps"),
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .checks.bayes import check_bayes
 from .checks.failures import check_breaks
+from .checks.inversion import check_inversion
 from .checks.lists import check_timesteps
 from .checks.loops import check_loop
 from .checks.state import check_state
@@ -60,7 +61,8 @@ def _checks(subject: Subject) -> Iterator[Check]:
         check_timesteps,
     )
     yield from (partial(check_method, name) for name in OPS if name in subject.methods)
-    yield from (partial(check_loop, name) for name in LOOPS if name in subject.methods)
+    loops = {name: partial(check_loop, name) for name in LOOPS} | {"inversion_loop": check_inversion}
+    yield from (check for name, check in loops.items() if name in subject.methods)
     yield from (check_bayes, check_state)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import metadata
@@ -24,6 +25,8 @@ from .pipeline import examine, observe
 from .plan import cases, vectors
 from .plan.case import Case
 from .plan.subject import Subject
+from .recordings import examining
+from .recordings.recording import Recording, is_recording, read
 from .reports.report import FORMAT, Report, SubjectReport
 from .subjects import targets
 from .subjects.channels import ProcessChannel, ThreadChannel
@@ -79,14 +82,15 @@ def run(subjects: list[Any], commands: list[str], options: Options, progress: Pr
     subjects = subjects or ([] if commands else list(targets.installed_backends(options.device)))
     reports = []
     for target, command in [*((each, None) for each in subjects), *((each, each) for each in commands)]:
-        driver = _driver(target, command, options)
         try:
             with np.errstate(all="ignore"):
-                report = _check_one(driver, command, options, progress)
+                if command is None and is_recording(target):
+                    report = _check_recording(target, options)
+                else:
+                    with closing(_driver(target, command, options)) as driver:
+                        report = _check_one(driver, command, options, progress)
         except CannotRun as error:
             report = SubjectReport(name=targets.name_of(target), verdict="error", error=str(error))
-        finally:
-            driver.close()
         report.device, report.compiled = options.device, options.compile
         reports.append(report)
     return Report(format=FORMAT, subjects=reports, alphabar=metadata.version("alphabar"), spec=spec.VERSION)
@@ -94,12 +98,20 @@ def run(subjects: list[Any], commands: list[str], options: Options, progress: Pr
 
 def methods_of(target: Any, command: str | None) -> set[str]:
     """The methods that a target or a command has. It is loaded, and none of them is called."""
-    driver = _driver(target, command, Options([], "cpu", False, None, TIMEOUT))
-    try:
+    if command is None and is_recording(target):
+        return {"sample"}
+    with closing(_driver(target, command, Options([], "cpu", False, None, TIMEOUT))) as driver:
         driver.start()
         return {name for about in driver.family().configurations for name in about.methods}
-    finally:
-        driver.close()
+
+
+def _check_recording(target: Recording | str | Path, options: Options) -> SubjectReport:
+    if set(options.given) - {"declare"}:
+        raise CannotRun(
+            "a recorded run is checked as it is, so --dtype, --steps, --device and --compile do not apply"
+        )
+    recording = target if isinstance(target, Recording) else read(Path(target))
+    return summarise(recording.name, [examining.examine(recording, options.declare, options.given)])
 
 
 def _driver(target: Any, command: str | None, options: Options) -> Driver:

@@ -13,7 +13,14 @@ from .reports.wording import counted
 
 _SCHEDULE_CHECKS = ("schedule", *TABLES)
 # Few subjects have these, so the lack of one is not listed.
-_RARE = ("forward_transition", "noiseless_ddpm_step", "ddim_inversion_step", "noise_level")
+_RARE = (
+    "forward_transition",
+    "noiseless_ddpm_step",
+    "ddim_inversion_step",
+    "noise_level",
+    "partial_sample",
+    "inversion_loop",
+)
 _STEPS = {"ddpm_step": "DDPM steps", "ddim_step": "DDIM steps", "vlb_term": "ELBO terms"}
 _PREDICTIONS = {
     "x0": "x_0",

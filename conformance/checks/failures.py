@@ -92,6 +92,7 @@ def of_values(subject: Subject, comparison: Comparison, rows: Array, cause: Caus
     answers, case = comparison.answers, comparison.case
     ratio = (comparison.ratio + comparison.biased)[rows]
     index = (ratio.max(1) > 8).argmax() if cause.first_row else ratio.max(1).argmax()
+    index = 0 if subject.recorded else index
     row, column, worst = int(rows[index]), int(ratio[index].argmax()), float(ratio.max())
     # The example to show: clear, in an everyday dtype, and on a schedule that people use.
     usual = subject.fixed or case.schedule.name == ("uneven" if subject.command else "linear")
@@ -125,6 +126,12 @@ def counted(subject: Subject, comparisons: list[Comparison]) -> Iterator[object]
         )
     yield from _curves(subject, comparisons)
     yield from _sensitivity(comparisons)
+    if subject.recorded and comparisons and comparisons[0].answers.standard_error is None:
+        shares = np.median(comparisons[0].allowed, 1) / comparisons[0].answers.got.std(1)
+        yield Note(
+            f"this run would show a step that is off by {100 * np.nanmedian(shares):.2g}% of x, "
+            f"or by {100 * np.nanmax(shares):.2g}% where it is least sensitive"
+        )
 
 
 def _curves(subject: Subject, comparisons: list[Comparison]) -> Iterator[Curve]:

@@ -54,6 +54,8 @@ def check_lists(
         bool(visited)
         and all(steps is not None for _, steps in visited)
         and declared in {*_ON_TABLES, "custom"}
+        and rans[0].op == "sample"
+        and not subject.recorded  # it may be part of a run, and N is not known
     )
     for run, steps in visited:
         found[run.schedule].levels[run.steps] = np.empty(0) if steps is None else steps
@@ -66,7 +68,7 @@ def check_lists(
     )
     yield from facts.items
     main = subject.schedule("linear")
-    if named and not facts.of(Failure) and main in found and found[main].op == "sample":
+    if named and not facts.of(Failure) and main in found:
         yield from lists.check_agreement(subject, main, found[main].valid, seen)
     elif reading and not named:
         yield from _check_levels(subject, placed, reading)
@@ -138,12 +140,16 @@ def _check_levels(subject: Subject, placed: Placed, reading: Reading) -> Iterato
     )
     if flawed or run is None or lead is None or op != "sample":
         return
-    if (starts := spacing.step_starts(lead, run.steps)) is None:
+    count = (run.steps + 1) // 2 if subject.recorded and not reading.method.one_call else run.steps
+    if (starts := spacing.step_starts(lead, count)) is None:
         if reading.method.one_call and subject.names(op, "steps"):
             yield Note(f"{op} calls the model {len(lead.trace)} times when it is asked for {run.steps} steps")
         return
     if reading.method.one_call and lead.levels.share[-2] == lead.levels.share[-3]:
         yield Note(f"{op} repeats its last level, which wastes a call of the model")
+    if subject.recorded and _steps(subject, run, lead, reading) is not None:
+        yield Shown(op, {}, f"steps {lists.shown(subject, lead.trace.labels + 1)}")
+        return
     free = declared.get("spacing") in ("custom", *_ON_TABLES) or reading.variant.get("renewal") == "churn"
     if found := spacing.name(lead, starts, {} if free else declared):
         yield Shown(op, *found)

@@ -1,5 +1,6 @@
 """Checks a loop's calls of the model, its start, its noise, and that nothing survives into the next run."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -13,9 +14,11 @@ from ..limits import EDITION
 from ..observe.loops import Ran
 from ..oracle.processes import Level
 from ..plan.case import Tag
+from ..plan.runs import Run
 from ..plan.subject import Subject
 from ..reports.report import Site
 from ..traces import laws
+from ..traces.placing import Placement
 from ..traces.trace import Trace
 from . import failures
 
@@ -69,6 +72,9 @@ def _step_noise(trace: Trace) -> Array:
 
 def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[object]:
     op = rans[0].op
+    if subject.recorded:
+        yield from _check_recorded(*placed[0])
+        return
     real = [ran for ran in rans if ran.trace and ran.run.real and Tag.LARGE_TARGETS not in ran.run.tags]
     found = next(
         filter(None, (_flaw(ran) for ran in sorted(real, key=lambda ran: ran.run.stop_after is None))), None
@@ -97,6 +103,55 @@ def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[o
             for run, each in placed
         )
         yield from [*filter(None, scales)][:1]
+    else:
+        yield from [*filter(None, (_noising(*each) for each in placed)), *_heeds_strength(placed)][:1]
+
+
+def _noising(run: Run, placement: Placement) -> Failure | None:
+    """A partial run starts on x_0 at the level of its first label, or at full strength on pure noise (LOOP-2)."""
+    signal, noise, allowed = laws.start_weights(placement.trace)
+    want, error = placement.levels.at(0), placement.errors.at(0)
+    fits = abs(signal - want.signal) <= allowed.signal + error.signal
+    fits &= abs(noise - want.noise) <= allowed.noise + error.noise
+    pure = abs(signal) <= allowed.signal and not _start_scale(run.steps, placement.trace, want, 1.0)
+    if fits or (pure and run.strength == 1) or not math.isfinite(signal + noise):
+        return None
+    message = (
+        f"with N = {run.steps} and strength {run.strength:g}, {run.op} starts on {signal:.4g} x_0 + {noise:.4g} ε, but "
+        f"its first label, {placement.trace.labels[0]:.5g}, means {want.signal:.4g} x_0 + {want.noise:.4g} ε"
+    )
+    site = Site(key="", edition=EDITION)
+    return Failure(run.op, "start", placement.trace.dtype, "wrong-start-scale", message, site=site)
+
+
+def _heeds_strength(placed: Placed) -> Iterator[Failure]:
+    starts = {(run.schedule, run.steps, run.strength or 0): x.levels.share[0] for run, x in placed}
+    for (one, low), (other, high) in itertools.permutations(starts.items(), 2):
+        if one[:2] == other[:2] and (other[2] - one[2]) * one[1] > 2 and high <= low:
+            message = (
+                f"with N = {one[1]}, strength {other[2]:g} starts on no more noise than strength {one[2]:g}"
+            )
+            site = Site(key="", edition=EDITION)
+            yield Failure("partial_sample", "strength", "", "bad-timesteps", message, site=site)
+
+
+def _check_recorded(run: Run, placement: Placement) -> Iterator[Failure]:
+    """A run that starts with much signal may be image-to-image, and then its start says nothing."""
+    trace, level = placement.trace, placement.levels.at(0)
+    rounding, start = 4 * ROUNDOFF[trace.dtype], None
+    if level.signal < 0.1 * level.noise:
+        if scale := _start_scale(run.steps, trace, Level(3 * level.signal, level.noise), 1.0):
+            yield scale
+        start = noise_flaw(trace.states[:1].astype(np.float64), rounding + level.signal / level.noise)
+    if len(trace.draws):
+        steps = noise_flaw(trace.draws[trace.weights.draw[trace.weights.noisy]].astype(np.float64), rounding)
+    else:  # of the elements that the weights were read from
+        common = trace.unclipped[trace.weights.noisy].all(0)
+        noise = trace.residuals[trace.weights.noisy & (placement.levels.noise[1:] > 0)]
+        steps = noise_flaw(noise[..., common], 0.1, centred=True) if common.sum() > 256 else None
+    for flaw, what in ((start, "that the run starts from"), (steps, "of the steps")):
+        if flaw and trace.finite:
+            yield failures.of_noise(run.op, trace.dtype, flaw.of(f"the noise {what}"))
 
 
 def _flaw(ran: Ran) -> Flaw | None:

@@ -16,6 +16,7 @@ from ..diagnosis.naming import described
 from ..dtypes import Array
 from ..facts import Bag, Count, Doubt, Failure, Merit, Note, Order, Shown
 from ..limits import EDITION
+from ..methods import METHODS
 from ..methods.method import ENDINGS
 from ..observe.loops import Ran
 from ..observe.tables import Listed
@@ -148,6 +149,11 @@ def _by_method(
 ) -> Bag:
     subject, op = context.subject, context.op
     compared = _compared(context, given, placed, reading)
+    if reading.method.name == "ddpm" and "sampler" not in given and not all(x.passes for x in compared):
+        ddim = Reading(METHODS["ddim"], {}, 1.0)  # it differs only in what it may do after clipping
+        again = _compared(context, given, placed, ddim)
+        if all(each.passes for each in again):
+            reading, compared = ddim, again
     comparisons, failing = list(compared), [each for each in compared if not each.passes]
     wrong = list(dict.fromkeys(compared[each] for each in failing))
     # Where a run passes, its method accounts for the noise, unless that step could not be judged.
@@ -218,6 +224,9 @@ def _by_method(
     if reading.method.otherwise and unnamed.diagnosis == "wrong-solver-weight":
         unnamed = described(context, None)
     causes = list(causes_of(context, comparisons, unnamed))
+    if subject.recorded:  # its first wrong step is what counts
+        rows = failing[0].bad_rows
+        causes = [x for x in causes if rows[0] in x[1] and x[2].shown][:1] or [(failing[0], rows, unnamed)]
     named = [cause for _, _, cause in causes if cause.sentence is not unnamed.sentence]
     effect = first.effect if first else ""
     values = [

@@ -24,7 +24,7 @@ class Flaw(NamedTuple):
         return self._replace(text=f"{subject} {self.text}")
 
 
-def error_of_std(std: Array, count: int) -> Array:
+def error_of_std(std: Array, count: Array | int) -> Array:
     """The standard error of an estimate of σ, allowing for the estimate itself being low."""
     return np.asarray(std / (np.sqrt(2 * count) - STANDARD_ERRORS))
 

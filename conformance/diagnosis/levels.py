@@ -43,21 +43,23 @@ def _in_sample(signal: float, noise: float) -> str:
     return f"the sample keeps {' and '.join(parts)}" if parts else ""
 
 
+def on_curve(placement: Placement, step: int) -> bool:
+    """Whether what a step hands on is some level of the process."""
+    got, allowed = placement.carried.level.at(step), placement.carried.allowed.at(step)
+    if placement.curve is None or not (got.noise > 0 and got.signal > 0):
+        return False
+    return bool(abs(placement.curve.at(got.share).signal - got.signal) <= allowed.signal + allowed.noise)
+
+
 def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
     if not placement.trace.finite or (placement.lawful and placement.ends_well):
         return None
     count, start = len(placement.trace), f"with N = {run.steps}, "
     step = count - 1 if placement.lawful else int((abs(placement.misses) > 1).any(0).argmax())
-    got, allowed, want = (
-        placement.carried.level.at(step),
-        placement.carried.allowed.at(step),
-        placement.levels.at(step + 1),
-    )
-    on_curve = placement.curve is not None and got.noise > 0 and got.signal > 0
-    if placement.curve is not None and on_curve:
-        on_curve = abs(placement.curve.at(got.share).signal - got.signal) <= allowed.signal + allowed.noise
+    got, allowed = placement.carried.level.at(step), placement.carried.allowed.at(step)
+    want, is_level = placement.levels.at(step + 1), on_curve(placement, step)
     if step == count - 1:
-        short = got.noise > allowed.noise and (on_curve or abs(got.signal - 1) <= allowed.signal)
+        short = got.noise > allowed.noise and (is_level or abs(got.signal - 1) <= allowed.signal)
         message = (
             f"{start}a perfect model's sample is {got.signal:.4g} x_0 with noise of {abs(got.noise):.3g}"
         )
@@ -67,7 +69,7 @@ def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
         )
     where = f"the input of call {step + 2}, labelled {placement.trace.labels[step + 1]:.5g},"
     weights, signal_fits = placement.trace.weights, abs(placement.misses[0, step]) <= 1
-    if on_curve and not (
+    if is_level and not (
         signal_fits and (weights.noisy[step] or weights.depth > 1 or placement.curve != Curve(0))
     ):
         diagnosis, what = "wrong-landing", f"is at {_label(subject, placement, got)}"

@@ -112,7 +112,8 @@ def _was_replaced(trace: Trace) -> bool:
     small = abs(trace.states[0, 0]).max() < 256 * abs(trace.draws[0, 0]).max() * max(
         1, abs(trace.states[0, 1]).max()
     )
-    rest = np.linalg.lstsq(trace.draws[:4, 0].T, np.nan_to_num(trace.states[0, 0]))[1]
+    known = np.vstack([trace.draws[:4, 0], *([] if trace.data is None else trace.data[:1])])
+    rest = np.linalg.lstsq(known.T, np.nan_to_num(trace.states[0, 0]))[1]
     alike = (
         rest.sum() <= (16 * max(ROUNDOFF[trace.dtype], CONFORMANT)) ** 2 * (trace.states[0, 0] ** 2.0).sum()
     )
@@ -182,6 +183,7 @@ def _attempt(session: Session, run: Run, half: bool, fresh: bool = False) -> Ran
 def _call(session: Session, model: RecordingModel, half: bool) -> Reply | None:
     subject, run, shape = session.subject, model.run, model.shape
     offered: dict[str, Any] = {"shape": shape, "steps": run.steps, "eta": run.eta}
+    offered |= {"x0": _unfolded(run.data(half), model), "strength": run.strength}
     injections = None
     if not run.real:
         draws = _unfolded(run.draws(half), model)
@@ -229,8 +231,19 @@ def _trace(model: RecordingModel, result: Array | None, half: bool) -> Trace:
     labels, levels = np.array(model.labels[:count]), None
     if "noise_level" in model.subject.methods:
         levels = Level(*np.transpose([model.known.get(label, (np.nan, np.nan)) for label in labels]))
+    data = None if run.op == "sample" else run.data(half)[:, np.arange(x.shape[2]) % PERIOD]
     return Trace(
-        labels, x, outputs, draws, dtype, levels, model.label_roundoff, model.guided, runs.TARGETS, size
+        labels,
+        x,
+        outputs,
+        draws,
+        dtype,
+        levels,
+        model.label_roundoff,
+        model.guided,
+        runs.TARGETS,
+        size,
+        data=data,
     )
 
 

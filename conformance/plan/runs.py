@@ -24,6 +24,7 @@ _LARGE = np.array([0.4, 0.1, 0.3, 0.2, 0.25, -0.5, -48, 96, 256, 256, 192, -192]
 _DRAWS, _TURNS = 17, 19
 _TURN = random_for("targets").uniform(0.25, 1, (_TURNS, TARGETS))
 _SMALL = np.array([np.ones(PERIOD, bool), np.arange(PERIOD) % TARGETS < SMALL_COLUMNS])
+_STRENGTHS = (0.75, 0.44, 1.0)  # the second makes half a step of many N
 _LONG = 2000  # a run of more steps gets the fewest elements
 
 
@@ -38,6 +39,7 @@ class Run:
     pairs: int = 1  # of rows
     volume: int = 0  # with real draws: how many numbers all its states may hold
     stop_after: int | None = None  # this many calls of the model
+    strength: float | None = None
 
     @property
     def real(self) -> bool:
@@ -46,6 +48,7 @@ class Run:
     @property
     def id(self) -> str:
         words = [f"{self.steps}-steps", *([] if self.eta is None else [f"eta-{self.eta:g}"])]
+        words += [] if self.strength is None else [f"strength-{self.strength:g}"]
         words += sorted(tag.name.lower().replace("_", "-") for tag in self.tags - {Tag.DRAWN_AHEAD})
         return f"{self.op}/{self.schedule.name}/{'-'.join(words)}" + "-many-rows" * (self.pairs > 1)
 
@@ -72,6 +75,13 @@ class Run:
         draws = random.uniform(0.25, 1, (_DRAWS, 2, PERIOD)) * random.choice([-1, 1], (_DRAWS, 2, PERIOD))
         draws[1:, :, [0, 1, 3]] = 0
         return exact_in_all(draws) * self.sizes(half)
+
+    def data(self, half: bool) -> Array:
+        """The x_0 that it begins from, (2, PERIOD)."""
+        data = exact_in_all(
+            random_for("data").uniform(0.25, 1, (2, PERIOD)) * (-1) ** (np.arange(PERIOD) // 5)
+        )
+        return data * (1 if self.real else self.sizes(half))
 
     def targets(self, call: int, ratio: float, half: bool) -> Array:
         """The x̂_0 that the model aims at, (2, TARGETS), where σ / α is `ratio`. They change with each call."""
@@ -115,11 +125,14 @@ def runs(subject: Subject, op: str) -> list[Run]:
     told = "array_dtype" in subject.constructor or subject.command is not None
     dtypes = subject.dtypes if told else ("float32" if "float32" in subject.dtypes else subject.dtypes[0],)
     found = [Run(op, *each, dtypes[0]) for each in _runs(subject, op)]
+    if op == "partial_sample":  # a strength is a share of the steps, so it needs a few
+        found = [run for run in found if run.steps > 4 or subject.step_counts == (run.steps,)]
+        found = [replace(run, strength=x) for run in found for x in _STRENGTHS[: 1 + 2 * (run.steps < 50)]]
     found.sort(key=lambda run: (run.eta not in (None, 1), abs(math.log(run.steps / 11))))
     if not found:
         return []
     usual = [run for run in found if run.schedule is subject.schedule("linear") and run.steps <= _LONG]
-    if subject.swept_schedules():
+    if subject.swept_schedules() and op != "inversion_loop":
         large = sorted(usual, key=lambda run: abs(run.steps - 50))[:1]
         found += [replace(run, eta=found[0].eta, tags=frozenset([Tag.LARGE_TARGETS])) for run in large]
         found += [replace(found[0], pairs=(MANY_ROWS + 1) // 2, tags=frozenset([Tag.REAL_DRAWS]))] * (

@@ -70,7 +70,7 @@ class Subject(Description):
         """Names a row in a sentence."""
         if "t" not in case.op.others:
             return f"on the {case.schedule.name} schedule"
-        if case.past is not None and isinstance(case.schedule, Ladder):
+        if case.past is not None and (self.recorded or isinstance(case.schedule, Ladder)):
             calls = case.past.position[row] + case.past.remaining[row] + 1
             return f"after call {case.past.position[row] + 1} of {calls} of the model"
         start, end = self.step_name(case.t[row]), self.step_name(case.s[row])

@@ -127,7 +127,7 @@ class CommandChannel:
                 )
         methods = {method: tuple(names) for method, names in greeting.methods.items()}
         optional: dict[str, tuple[str, ...]] = {
-            method: ("start_noise", "step_noise") if method == "sample" else () for method in methods
+            method: tuple(x for x in ARGUMENTS[method] if x.endswith("_noise")) for method in methods
         }
         about = description(msgspec.structs.asdict(greeting), tuple(greeting.constructor), methods, optional)
         return Family(greeting.name or self.command, [about], {})

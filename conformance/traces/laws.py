@@ -99,13 +99,26 @@ def start_deviation(trace: Trace) -> tuple[float, float]:
 
 
 def gaussian_error(trace: Trace, levels: Level, conventions: Conventions) -> float:
-    """How far a deterministic run is off the exact path for normal data, where α and σ are nearest alike."""
+    """How far a deterministic run is off the exact path for normal data, where α = σ."""
     weights, (signal, noise) = trace.weights, levels
     deviation = np.hypot(0.5 * signal, noise)
     of_x0, of_epsilon = parts(levels, conventions)
     gain = (of_x0 * 0.25 * signal + of_epsilon * noise) / deviation**2
     x = [deviation[0]]
-    for step in range(2 * (int(abs(levels.share - 0.5).argmin()) // 2)):
+    for step in range(len(trace) - 1):
         calls = np.maximum(step - np.arange(weights.depth), 0)
         x.append((weights.of_states[0, step] + weights.of_outputs[0, step] * gain[calls]) @ np.take(x, calls))
-    return float(abs(x[-1] / deviation[len(x) - 1] - 1))
+    errors = abs(np.array(x) / deviation[:-1] - 1)[::2]  # every other call starts a step, in any method
+    return float(np.interp(-0.5, -levels.share[:-1:2], errors))
+
+
+def start_weights(trace: Trace) -> tuple[float, float, Level]:
+    """The weights of x_0 and of the noise in the first input, and how far off each may be."""
+    assert trace.data is not None
+    start, known = trace.states[0, 0].astype(np.float64), np.vstack([trace.data[:1], trace.draws[:4, 0]])
+    weights = np.linalg.lstsq(known.T, np.nan_to_num(start))[0]
+    left, rounding = float((start - weights @ known).std()), 2e-4 + 4 * ROUNDOFF[trace.dtype]
+    noise = float(np.linalg.norm(weights[1:])) if len(trace.draws) else left
+    chance = STANDARD_ERRORS * left / np.sqrt(start.size)
+    size = rounding * np.hypot(weights[0], noise)
+    return float(weights[0]), noise, Level(size + chance / known[0].std(), size + chance / np.sqrt(2))

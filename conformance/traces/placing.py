@@ -68,7 +68,7 @@ class Placement:
         if self.steps is not None and self.table is not None:
             return self.table, self.steps
         noisy_end = bool(self.levels.noise[-1] > 0)
-        rising = _joined(_CLEAN, self.bounded.at(np.s_[-1 if noisy_end else -2 :: -1]))
+        rising = joined(CLEAN, self.bounded.at(np.s_[-1 if noisy_end else -2 :: -1]))
         return Ladder("own", rising), np.arange(len(self.trace) + 1)[::-1] + noisy_end
 
     @cached_property
@@ -105,7 +105,7 @@ class Placement:
     def ending(self, level: Level, step: int | None = None, result_scale: float = 1.0) -> Placement:
         steps = None if self.steps is None or step is None else np.append(self.steps[:-1], step)
         return replace(
-            self, bounded=_joined(self.bounded.at(np.s_[:-1]), level), steps=steps, result_scale=result_scale
+            self, bounded=joined(self.bounded.at(np.s_[:-1]), level), steps=steps, result_scale=result_scale
         )
 
 
@@ -114,16 +114,16 @@ def _bounded(levels: Level, table: Level, data: Level | None = None) -> Level:
     return Level(*(Bounded(x, d + 0 * x, t + 0 * x) for x, d, t in zip(levels, data, table, strict=True)))
 
 
-def _joined(*parts: Level) -> Level:
-    def joined(numbers: tuple[Bounded, ...]) -> Bounded:
+def joined(*parts: Level) -> Level:
+    def one(numbers: tuple[Bounded, ...]) -> Bounded:
         return Bounded(
             *(np.hstack([getattr(x, name) for x in numbers]) for name in ("value", "data", "table"))
         )
 
-    return Level(*map(joined, zip(*parts, strict=True)))
+    return Level(*map(one, zip(*parts, strict=True)))
 
 
-_CLEAN = _bounded(Level(np.ones(1), np.zeros(1)), Level(0.0, 0.0))
+CLEAN = _bounded(Level(np.ones(1), np.zeros(1)), Level(0.0, 0.0))
 
 
 def _log_ratios(table: Schedule) -> Array:
@@ -146,7 +146,7 @@ def on_table(trace: Trace, conventions: Conventions, table: Schedule, steps: Arr
     nearest = table.bounded_level(low, low)
     if (low == high).all():  # the drift that neighbours share is left out, as it cancels in any step
         bounded = _bounded(table.level(low), Level(*(part.table for part in nearest)))
-        return Placement(trace, conventions, Curve(2), table, _joined(bounded, _CLEAN), np.append(low, 0))
+        return Placement(trace, conventions, Curve(2), table, joined(bounded, CLEAN), np.append(low, 0))
     logs, way = _log_ratios(table), steps - low
     gap = logs[high - 1] - logs[low - 1]
     levels = Curve(2).at(1 / (1 + np.exp(-logs[low - 1] - way * gap)))
@@ -158,7 +158,7 @@ def on_table(trace: Trace, conventions: Conventions, table: Schedule, steps: Arr
         *(x.table_error + doubt * slope / CONFORMANT for x, slope in zip(nearest, slopes, strict=True))
     )
     bounded = _bounded(levels, errors, Level(*(label * slope for slope in slopes)))
-    return Placement(trace, conventions, Curve(2), table, _joined(bounded, _CLEAN))
+    return Placement(trace, conventions, Curve(2), table, joined(bounded, CLEAN))
 
 
 def on_function(trace: Trace, conventions: Conventions, table: Schedule | None, levels: Level) -> Placement:
@@ -176,7 +176,7 @@ def on_function(trace: Trace, conventions: Conventions, table: Schedule | None, 
             *(e + of_alpha_bar / (2 * np.maximum(x, 2.0**-12)) for e, x in zip(errors, levels, strict=True))
         )
     label = Level(*(x * trace.label_roundoff / ROUNDOFF[trace.dtype] for x in rounding))
-    return Placement(trace, conventions, curve, table, _joined(_bounded(levels, errors, label), _CLEAN))
+    return Placement(trace, conventions, curve, table, joined(_bounded(levels, errors, label), CLEAN))
 
 
 def told_steps(trace: Trace, table: Schedule | None, first_step: int) -> Array | None:

@@ -23,11 +23,27 @@ def _groups(trace: Trace, steps: Array, row: int) -> Array:
     """(steps, groups, members): elements that clipping treats alike, in a lower and an upper half by x."""
     x = trace.states[steps, row]
     size = x.shape[1] // (2 * TARGETS) * 2 * TARGETS
-    if trace.targets is None:
-        return np.argsort(x[:, :size], 1).reshape(len(steps), 2 * TARGETS, -1)
-    members = np.arange(size).reshape(-1, TARGETS).T
-    order = members[np.arange(TARGETS)[:, None], np.argsort(x[:, members], 2)]
+    members = np.broadcast_to(np.arange(size).reshape(-1, TARGETS).T, (len(steps), TARGETS, size // TARGETS))
+    if trace.estimates is not None:  # those with the smallest x̂_0 come first, as in a probe
+        by_size = np.argsort(trace.sizes[steps, :size], 1).reshape(len(steps), 3, -1)
+        signed = np.take_along_axis(trace.estimates[steps, None], by_size, 2)
+        members = np.take_along_axis(by_size, np.argsort(signed, 2), 2).reshape(members.shape)
+    order = np.take_along_axis(members, np.argsort(np.take_along_axis(x[:, None], members, 2), 2), 2)
     return order.reshape(len(steps), 2 * TARGETS, -1)
+
+
+def _columns(trace: Trace, steps: Array) -> Array:
+    """(steps, columns): the elements that are held to the oracle, the first of them small."""
+    size = trace.states.shape[2]
+    count = min(max(_MOST_VALUES // len(trace) // TARGETS, 1) * TARGETS, size)
+    if trace.estimates is None:
+        return np.tile(np.arange(count), (len(steps), 1))
+    # The others have the step's weights at least as nearly as the last few of these.
+    left = trace.weights.left_over(trace.states[:, 0], trace.outputs[:, 0], trace.draws[:, 0])
+    left = np.nan_to_num(abs(left[steps]), nan=np.inf)
+    worst = [np.argsort(each, 1)[:, -3:] for each in (left, np.where(trace.unclipped[steps], left, 0))]
+    ranks = [*range(TARGETS), *np.linspace(TARGETS, size - 1, min(max(count - TARGETS, 30), 174)).astype(int)]
+    return np.hstack([np.argsort(trace.sizes[steps], 1)[:, ranks], *worst])
 
 
 def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array | None = None) -> Answers:
@@ -51,10 +67,11 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
             # A step without noise is given a draw that the start has no part in.
             draw = np.where(weights.noisy, weights.draw, len(trace.draws) - 1)[steps]
             noise = trace.draws[draw, row] * np.where(weights.noisy, weights.sign, 1)[steps, None]
-        else:
+        columns = _columns(trace, steps)
+        x, output = (np.take_along_axis(each, columns[:, None], 2) for each in values)
+        got, noise = (np.take_along_axis(each, columns, 1) for each in (got, noise))
+        if not len(trace.draws):
             noise[:, np.arange(noise.shape[1]) != NOISE_COLUMN] = 0
-        columns = np.s_[..., : max(_MOST_VALUES // len(trace) // TARGETS, 1) * TARGETS]
-        x, output, got, noise = (each[columns] for each in (*values, got, noise))
     else:
         groups = _groups(trace, steps, row)
 
@@ -63,12 +80,15 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
             grouped = np.take_along_axis(each, members, -1).reshape(*each.shape[:-1], *groups.shape[1:])
             return np.insert(grouped.mean(-1), NOISE_COLUMN, at_noise, axis=-1)
 
-        freedom = trace.states[0].size - 2 * TARGETS * len(trace.states[0])
-        std = weights.of_noise[0, steps]
+        freedom, std = trace.unclipped[steps].sum(1) - 2 * weights.depth, weights.of_noise[0, steps]
         if trace.targets is not None:
+            freedom = trace.states[0].size - 2 * TARGETS * len(trace.states[0])
             std = np.sqrt((trace.residuals[steps] ** 2).sum((1, 2)) / freedom) * ~weights.explained[steps]
         x, output, got, noise = means(values[0], 0), means(values[1], 0), means(got, std), means(0 * got, 1)
         errors = np.repeat(std[:, None] / np.sqrt(groups.shape[2]), got.shape[1], axis=1)
+        if trace.estimates is not None:  # a group that is clipped in part is not clipped as its mean is
+            x0 = trace.estimates[steps]
+            errors += abs(means(x0.clip(-1, 1), 0) - means(x0, 0).clip(-1, 1))
         errors[:, NOISE_COLUMN] = error_of_std(std, freedom)
         errors, noise = np.nan_to_num(errors, posinf=0), np.nan_to_num(noise)
     inputs = {"x_t": x[:, 0], "output": output[:, 0], "noise": noise * placement.conventions["noise_scale"]}

@@ -24,13 +24,30 @@ class Trace:
     guided: bool = False  # the model was asked twice about each row, and the answers were mixed
     targets: int | None = None  # elements this many apart share their x̂_0; None with a real network
     row_size: int = 0  # as the sampler saw it, before elements that only repeat others were left out
+    estimates: Array | None = None  # with a real network: x̂_0, (calls, elements)
+    data: Array | None = None  # the x_0 that the run began from, (rows, elements)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
     def weights(self) -> weights.Weights:
-        return weights.fit(self.states[:, 0], self.outputs[:, 0], self.draws[:, 0], self.dtype, self.guided)
+        rows = self.states[:, 0], self.outputs[:, 0], self.draws[:, 0]
+        return weights.fit(*rows, self.dtype, self.guided, self.unclipped)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Of a real network's x̂_0, (steps, elements): the largest that each step may read."""
+        assert self.estimates is not None
+        return np.asarray(weights.earlier(np.nan_to_num(abs(self.estimates)), np.arange(len(self)), 4).max(1))
+
+    @cached_property
+    def unclipped(self) -> Array:
+        """Marks the elements of the first row that clipping to ±1 leaves alone in each step, or the smallest."""
+        if self.estimates is None:
+            return np.ones(self.outputs[:, 0].shape, bool)
+        fewest = min(64, self.sizes.shape[1]) - 1
+        return np.asarray(self.sizes <= np.partition(self.sizes, fewest)[:, fewest, None].clip(0.99))
 
     @property
     def exact(self) -> bool:
@@ -44,7 +61,9 @@ class Trace:
     @cached_property
     def residuals(self) -> Array:
         """Each step's noise, (steps, rows, elements). Among elements with one target, the rest is affine in x."""
-        assert self.targets is not None
+        if self.targets is None:
+            left = self.weights.left_over(self.states[:, 0], self.outputs[:, 0], self.draws[:0, 0])
+            return np.asarray((left * self.unclipped)[:, None])
         size = self.states.shape[2] // self.targets * self.targets
         x = self.states[..., :size].astype(np.float64).reshape(*self.states.shape[:2], -1, self.targets)
         x = x - x.mean(2, keepdims=True)

@@ -33,26 +33,41 @@ class Weights:
     def noisy(self) -> Array:
         return np.asarray(self.of_noise[0] > 0)
 
+    def left_over(self, states: Array, outputs: Array, draws: Array) -> Array:
+        """What each step does beyond its weights, (steps, elements)."""
+        steps = np.arange(len(outputs))
+        left = states[1:] - (draws[self.draw] * (self.sign * self.of_noise[0])[:, None] if len(draws) else 0)
+        for lag, calls in enumerate(earlier(steps, steps, self.depth).T):
+            left = left - self.of_states[0, :, lag, None] * states[calls]
+            left = left - self.of_outputs[0, :, lag, None] * outputs[calls]
+        return np.asarray(left)
+
 
 def earlier(values: Array, steps: Array, depth: int) -> Array:
     """(steps, depth, ...): the value at each step and at those before it, or at the first where there is none."""
     return np.asarray(values[np.maximum(steps[:, None] - np.arange(depth), 0)])
 
 
-def fit(states: Array, outputs: Array, draws: Array, dtype: str, guided: bool) -> Weights:
-    """With the fewest earlier calls that explain the run. Arrays are (calls, elements)."""
+def fit(states: Array, outputs: Array, draws: Array, dtype: str, guided: bool, used: Array) -> Weights:
+    """With the fewest earlier calls that explain the run. Arrays are (calls, elements); `used` marks some."""
     count, size = outputs.shape
     fits = []
-    for depth in dict.fromkeys(min(each, count) for each in _DEPTHS if 3 * each < size or each == 1):
+    for depth in dict.fromkeys(
+        min(each, count) for each in _DEPTHS if 3 * each < used.sum(1).min() or each == 1
+    ):
         chunks = np.array_split(np.arange(count), -(-count * size * (depth + len(draws)) // _CHUNK))
-        parts = [_fit(states, outputs, draws, steps, depth, dtype, guided) for steps in chunks if len(steps)]
+        parts = [
+            _fit(states, outputs, draws, steps, depth, dtype, guided, used[steps])
+            for steps in chunks
+            if len(steps)
+        ]
         fits.append(Weights(*(np.concatenate(x, int(i < 3)) for i, x in enumerate(zip(*parts, strict=True)))))
         if fits[-1].explained.all():
             return fits[-1]
         # What is left is noise that is not known, unless looking further back takes some of it away.
         if (
             len(fits) > 1
-            and (fits[-1].of_noise[0] >= fits[-2].of_noise[0] * (1 - (30 + 2 * depth) / size)).all()
+            and (fits[-1].of_noise[0] >= fits[-2].of_noise[0] * (1 - (30 + 2 * depth) / used.sum(1))).all()
         ):
             return fits[-2]
         if (
@@ -63,34 +78,45 @@ def fit(states: Array, outputs: Array, draws: Array, dtype: str, guided: bool) -
 
 
 def _fit(
-    states: Array, outputs: Array, draws: Array, steps: Array, depth: int, dtype: str, guided: bool
+    states: Array,
+    outputs: Array,
+    draws: Array,
+    steps: Array,
+    depth: int,
+    dtype: str,
+    guided: bool,
+    used: Array,
 ) -> tuple[Array, ...]:
     roundoff = max(ROUNDOFF[dtype], CONFORMANT)
     real = np.tile(steps[:, None] >= np.arange(depth), 2)
     x = np.concatenate([earlier(states, steps, depth), earlier(outputs, steps, depth)], 1) * real[..., None]
     x, y = x.astype(np.float64), states[steps + 1].astype(np.float64)
     sound = np.isfinite(x).all((1, 2)) & np.isfinite(y).all(1)
-    x, y = np.where(sound[:, None, None], x, 0), np.where(sound[:, None], y, 0)
+    count, used = used.sum(1), used & sound[:, None]
+    x, y = np.where(used[:, None], x, 0), np.where(used, y, 0)
     draw = np.zeros(len(steps), int)
     if len(draws):  # the one that is most like what the history leaves over
         basis = _factorised(x, np.full(len(x), 2 * roundoff))[0]
         rest = y - (basis @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0]
-        own = (draws**2).sum(1) - ((draws @ basis) ** 2).sum(2)
-        new = own > (draws**2).sum(1) / 100
+        whole = used @ (draws**2).T
+        own = whole - ((draws @ basis) ** 2).sum(2)
+        new = own > whole / 100
         start = (draws @ states[0]) ** 2 > 0.9 * (draws**2).sum(1) * (states[0] ** 2.0).sum()
         new &= ~(start & (steps[:, None] < 4))
         draw = np.where(new, (rest @ draws.T) ** 2 / own, -1).argmax(1)
-        x = np.concatenate([x, draws[draw][:, None]], 1)
-    freedom, ridge = max(y.shape[1] - x.shape[1], 1), np.full(len(x), 2 * roundoff)
+        x = np.concatenate([x, (draws[draw] * used)[:, None]], 1)
+    freedom, ridge = np.maximum(count - x.shape[1], 1), np.full(len(x), 2 * roundoff)
     for _ in range(1 + (depth > 1)):
         basis, inverse, sizes = _factorised(x, ridge)
         weights = (inverse @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0] / sizes
         left = np.sqrt(((y - (weights[:, None] @ x)[:, 0]) ** 2).sum(1) / freedom)
         # A history that repeats itself up to rounding must not be used to fit noise.
-        ridge = np.maximum(ridge, np.sqrt(4 * roundoff * left / np.maximum(np.sqrt((y**2).mean(1)), 1e-300)))
+        ridge = np.maximum(
+            ridge, np.sqrt(4 * roundoff * left / np.maximum(np.sqrt((y**2).sum(1) / count), 1e-300))
+        )
         if (ridge <= 16 * roundoff).all():
             break
-    terms = (abs(weights) * sizes).sum(1) / np.sqrt(y.shape[1])
+    terms = (abs(weights) * sizes).sum(1) / np.sqrt(count)
     explained = left <= max(8 * roundoff, 2.0**-16) * (1 + 3 * guided) * terms + TINY[dtype] * roundoff * 8
     # Where the history is exact, it repeats itself, and errors along such a direction mean nothing.
     lengths = np.linalg.norm(inverse, axis=1, keepdims=True)
@@ -103,7 +129,7 @@ def _fit(
         clear = (
             abs(weights[:, -1])
             > 8 * np.linalg.norm(errors[..., -1], axis=0)
-            + 4 * roundoff * terms * np.sqrt(y.shape[1]) / sizes[:, -1]
+            + 4 * roundoff * terms * np.sqrt(count) / sizes[:, -1]
         )
         noise = np.hypot(noise, ways[..., -1] * clear)
     ways = ways[..., : 2 * depth] * real

@@ -1,0 +1,1 @@
+"""Runs that were recorded elsewhere (RUN-1): their files, and how they enter the checks."""

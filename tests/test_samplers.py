@@ -1,0 +1,46 @@
+"""Samplers, partial runs and inversion: each right one is named, and each fault gets its id."""
+
+import pytest
+from subjects import partial, samplers
+
+import alphabar
+
+
+@pytest.mark.parametrize("name", samplers.RIGHT)
+def test_a_right_sampler_is_named(name):
+    subject, conventions = samplers.RIGHT[name]
+    report = alphabar.check(subject).subjects[0]
+    assert report.verdict == "conforms", [each.message for each in report.findings] or report.error
+    assert {key: report.conventions.get(key) for key in conventions} == conventions
+
+
+@pytest.mark.parametrize("name", partial.RIGHT)
+def test_a_right_partial_run_or_inversion_conforms(name):
+    report = alphabar.check(partial.RIGHT[name]).subjects[0]
+    assert report.verdict == "conforms", [each.message for each in report.findings] or report.error
+
+
+@pytest.mark.parametrize("name", samplers.WRONG | partial.WRONG)
+def test_a_fault_gets_its_id_and_no_other(name):
+    subject, diagnosis = (samplers.WRONG | partial.WRONG)[name]
+    findings = alphabar.check(subject).subjects[0].findings
+    assert [each.diagnosis for each in findings] == [diagnosis], [each.message for each in findings]
+
+
+def test_a_lawful_sampler_that_nobody_has_named_gets_no_verdict_until_it_is_declared():
+    report = alphabar.check(samplers.Invented)
+    assert report.subjects[0].verdict == "error"
+    assert "The nearest is" in report.subjects[0].error
+    assert "the weight of" in report.subjects[0].error
+
+
+@pytest.mark.parametrize(
+    ("subject", "order"), [(samplers.Euler, 1), (samplers.Heun, 2), (samplers.Multistep, 2)]
+)
+def test_the_order_is_measured(subject, order):
+    assert alphabar.check(subject).subjects[0].order == pytest.approx(order, abs=0.35)
+
+
+def test_a_run_that_stops_short_says_what_that_costs():
+    finding = alphabar.check(samplers.WRONG["ends-on-noise"][0]).subjects[0].findings[0]
+    assert "25% noise" in finding.effect
