@@ -34,9 +34,8 @@ def states(run: Run) -> Iterator[tuple[int, Array]]:
         output, fraction = model(lent, t, x)
         z = next(draws)
         if fraction is not None:
-            z = stepping.learned_noise(
-                backend.xp, plan.rows[i].older if form.uses.older else None, z, fraction
-            )
+            older = plan.rows[i].older if form.uses.older else None
+            z = stepping.learned_noise(backend.xp, older, z, fraction)
         lent = None  # so that the next copy can take its memory
         lent, memo = take(row, x, output, z, *memos)
         del output, z
@@ -61,7 +60,7 @@ def _step(run: Run) -> tuple[Function, Sequence[Any]]:
     apply = stepping.applier(form.uses, form.limit, backend.add_scaled, operator.imul)
     step = _over_oldest(apply)
 
-    def at_once(*arguments: Any) -> tuple[Array, Array]:
+    def in_one(*arguments: Any) -> tuple[Array, Array]:
         x, memo = apply(*arguments)
         return backend.copy(x), memo
 
@@ -78,7 +77,7 @@ def _step(run: Run) -> tuple[Function, Sequence[Any]]:
         return lent, arrays[-1]
 
     large = by_element and backend.device == "cpu" and size > 2 * backend.block
-    return in_blocks if large else at_once, plan.rows
+    return in_blocks if large else in_one, plan.rows
 
 
 def _over_oldest(apply: Function) -> Function:

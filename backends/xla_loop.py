@@ -14,7 +14,8 @@ from alphabar.backends.plans import Form, Run, draw_of
 from alphabar.backends.weights import Step
 
 _STRETCH = 0.25  # seconds between chances to show progress, or to be interrupted
-_UNROLLED, _SMALL_MODEL = 4, 64  # calls in a round; operations, beyond which compiling takes too long
+_UNROLLED = 4  # calls in a round of the loop
+_SMALL_MODEL = 64  # operations; several copies of a larger one would take long to compile
 _LARGE = 2**20  # elements; queued steps of this size would each wait for fresh pages of memory
 
 
@@ -71,9 +72,16 @@ def _traced_step(form: Form, shape: tuple[int, ...], whole_labels: bool) -> Func
     apply, normals = stepping.applier(form.uses, form.limit), noise.stream(backend, form.dtype, shape, shape)
 
     def step(
-        i: Array, source: Array, labels: Array, table: Array, x: Array, memos: list[Array], *given: Array
+        i: Array,
+        source: Array,
+        labels: Array,
+        table: Array,
+        x: Array,
+        memos: list[Array],
+        output: Array,
+        fraction: Array,
+        z: Array,
     ) -> tuple[Array, Array]:
-        output, fraction, z = given
         row = backend.at(table, i)
         w = Step(*[row[place] if used else None for place, used in enumerate(form.uses)])
         if form.uses.noise and z is None:
@@ -99,12 +107,8 @@ def _kernel(form: Form, shape: tuple[int, ...], whole_labels: bool, learned: boo
         fraction, z = (memos.pop(0) if present else None for present in (learned, given))
         x, memo = step(cursor[0], cursor[1:], labels, table, x, memos, output, fraction, z)
         cursor += np.array([1, 0, 0, 0], np.int32)
-        return [
-            cursor,
-            backend.xp.broadcast_to(backend.at(labels, cursor[0]), shape[:1]),
-            x,
-            *[memo][: form.depth],
-        ]
+        t = backend.xp.broadcast_to(backend.at(labels, cursor[0]), shape[:1])
+        return [cursor, t, x, memo] if memos else [cursor, t, x]
 
     # A fraction's shape is the model's choice, so there it must be checked on each call.
     return backend.compile(kernel) if learned else backend.compile_kernel(kernel)
@@ -128,9 +132,8 @@ def _loop(model: Captured, form: Form, shape: tuple[int, ...], whole_labels: boo
 
         def body(i: Array, carried: list[Array]) -> list[Array]:
             x, *memos = carried
-            output, *fraction = model.call(
-                values, x, backend.xp.broadcast_to(backend.at(labels, i), shape[:1])
-            )
+            t = backend.xp.broadcast_to(backend.at(labels, i), shape[:1])
+            output, *fraction = model.call(values, x, t)
             z = backend.at(draws, i) if given else None
             x, memo = step(i, control[1:], labels, table, x, memos, output, *(fraction or [None]), z)
             return [x, *[memo, *memos][: form.depth]]

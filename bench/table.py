@@ -89,13 +89,14 @@ def _figures(row: Row) -> list[str]:
 def _summary(results: Results) -> Table:
     """Each backend against diffusers: the default call, and then the compiled one."""
     names = [name.replace("tensorflow", "tf") for name in BACKENDS]
-    table = _table("times faster than diffusers", "default:", *names, "compiled:", *names)
+    headings = [f"{mode * (name == names[0])}\n{name}" for mode in ("default", "compiled") for name in names]
+    table = _table("\ntimes faster than diffusers", *headings)
     for rows in results.cells().values():
         if (diffusers := fastest(rows, "diffusers")) and fastest(rows, "alphabar"):
-            figures = []
-            for mode in MODES:
-                times = [fastest(rows, "alphabar", backend=backend, mode=mode) for backend in BACKENDS]
-                figures += ["", *(_number(own and diffusers / own) for own in times)]
+            times = [
+                fastest(rows, "alphabar", backend=name, mode=mode) for mode in MODES for name in BACKENDS
+            ]
+            figures = [_number(own and diffusers / own) for own in times]
             table.add_row(title(rows[0]) + (" !" if any(map(_disturbed, rows)) else ""), *figures)
     return table
 
