@@ -103,11 +103,43 @@ def test_a_wrong_weight_in_the_flow_sampler_is_diagnosed(tmp_path):
     assert [finding.diagnosis for finding in subject.findings] == ["wrong-solver-weight"]
 
 
+def compiled(name, folder):
+    source = ROOT / "examples" / "cpp" / f"{name}.cpp"
+    subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", "-o", folder / name, source], check=True)
+    return folder / name
+
+
+@pytest.fixture(scope="module")
+def recorder(tmp_path_factory):
+    return compiled("record_run", tmp_path_factory.mktemp("cpp"))
+
+
+def check_recorded(recorder, folder, *arguments):
+    subprocess.run([recorder, folder, *arguments], check=True)
+    (subject,) = alphabar.check(folder, declare={"prediction": "velocity"}).subjects
+    return subject
+
+
+@needs_gxx
+@pytest.mark.parametrize("sampler", ["euler", "dpmpp_2m"])
+def test_a_run_recorded_in_cpp_conforms_and_is_identified(recorder, tmp_path, sampler):
+    subject = check_recorded(recorder, tmp_path, sampler)
+    assert (subject.verdict, list(subject.findings)) == ("conforms", [])
+    assert subject.conventions["sampler"] == sampler
+
+
+@needs_gxx
+@pytest.mark.parametrize("sampler", ["euler", "dpmpp_2m"])
+def test_a_recorded_step_that_goes_too_far_is_found(recorder, tmp_path, sampler):
+    subject = check_recorded(recorder, tmp_path, sampler, "--fault")
+    (finding,) = subject.findings
+    assert (subject.verdict, finding.diagnosis) == ("fails", "wrong-solver-weight")
+    assert "call 7 of 12" in finding.message
+
+
 @needs_gxx
 def test_the_cpp_port_is_conformant(tmp_path):
-    source = ROOT / "examples" / "cpp" / "subject.cpp"
-    subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", "-o", tmp_path / "subject", source], check=True)
-    subject = check(tmp_path / "subject")
+    subject = check(compiled("subject", tmp_path))
     assert (subject.verdict, subject.grade, list(subject.findings)) == ("conforms", "conformant", [])
     assert passed(subject) >= CORE
     detected = {"prediction": "v", "clip": 1, "clipped_epsilon": "rederived", "spacing": "trailing"}
