@@ -35,7 +35,7 @@ def check(
     progress: Callable[[str, float], None] | None = None,
     show: Show | None = None,
 ) -> Report:
-    """Check each subject: a target as the command takes it, a class, an instance, or a live scheduler.
+    """Check each subject: a target as the command takes it, a class, an object, a module or `globals()`.
 
     The options are those of `alphabar check`. `progress` is told what is running and the share that is done.
     `show` is handed the report even when a file cannot be written.

@@ -24,6 +24,7 @@ _RULES = {
     **dict.fromkeys(("stops-short", "wrong-noise-level", "wrong-start-scale"), "laws"),
     **{
         "protocol": "protocol",
+        "undrawn-steps": "drawn steps",
         "mutates-state": "state",
         "wrong-noise": "noise",
         "bad-timesteps": "timesteps",

@@ -117,7 +117,7 @@ OPS = {
             ("x0", "x_t", "output", "fraction"),
             conventions=(
                 *("prediction", "variance", "elbo_clip", *_CLIP[1:], "units"),
-                *("decoder", "decoder_variance", "cdf", "bin_floor"),
+                *("decoder", "decoder_variance", "cdf", "bin_floor", "data_range"),
             ),
             per_row=True,
             cancels=True,
@@ -167,6 +167,8 @@ LOOPS = {
 ARGUMENTS = {op.name: (*op.arrays, *op.others) for op in OPS.values() if op.name not in TABLES} | {
     "timesteps": ("steps",),
     "noise_level": ("t",),
+    "training_loss": ("model", "x0", "t", "noise"),
+    "bits_per_dim": ("model", "x0"),
     "sample": ("model", "shape", "steps", "eta", "start_noise", "step_noise"),
     "partial_sample": ("model", "x0", "steps", "strength", "eta", "start_noise", "step_noise"),
     "inversion_loop": ("model", "x0", "steps"),
@@ -176,7 +178,11 @@ ARGUMENTS = {op.name: (*op.arrays, *op.others) for op in OPS.values() if op.name
 def needed_by(method: str) -> set[str]:
     """The arguments without which a method is not complete."""
     optional = {"noise", "fraction", "steps", "eta", "start_noise", "step_noise"}
-    return set(ARGUMENTS[method]) - optional - {"t" if method == "ddim_inversion_step" else "s"}
+    return (
+        set(ARGUMENTS[method])
+        - optional
+        - {"t" if method in ("ddim_inversion_step", "training_loss") else "s"}
+    )
 
 
 # Requirements and equations of the checks that are not a formula's value.
@@ -184,6 +190,12 @@ OTHER_CHECKS = {
     **{name: (op.requirement, op.equation) for name, op in LOOPS.items()},
     "noise_level": ("LEVEL-1", "a label stands for α and σ of x = α x_0 + σ ε"),
     "laws": ("LAW-1", "each input has the signal and the noise of its label, and the run ends on clean data"),
+    "training_loss": (
+        "TRAIN-2",
+        "the loss is least where the model returns the target of its prediction type",
+    ),
+    "drawn steps": ("TRAIN-4", "the steps that are drawn reach both ends of the table"),
+    "bits_per_dim": ("ELBO-5", "−ELBO = L_T + Σ L_{t−1} + L_0, in bits for each dimension (DDPM eq 5)"),
     "schedule": ("SCHED-2", "β_t is its named formula, and lies in (0, 1]"),
     "timesteps": ("TIME-2", "N different steps in range, descending"),
     "bayes": ("POST-2", "q(x_{t−1} | x_t, x_0) q(x_t | x_0) = q(x_t | x_{t−1}) q(x_{t−1} | x_0)"),

@@ -6,20 +6,24 @@ from functools import partial
 import numpy as np
 
 from .checks.bayes import check_bayes
+from .checks.bound import check_bound
 from .checks.failures import check_breaks
 from .checks.inversion import check_inversion
 from .checks.lists import check_timesteps
 from .checks.loops import check_loop
 from .checks.state import check_state
 from .checks.tables import check_schedule, check_table
+from .checks.training import check_training
 from .checks.values import check_method
 from .facts import Bag, Count, Note
 from .findings import Examined
+from .observe.bound import observe_bound
 from .observe.loops import observe_loop
 from .observe.methods import observe_method
 from .observe.session import Session
 from .observe.state import observe_state
 from .observe.tables import observe_lists, observe_tables
+from .observe.training import observe_training
 from .ops import LOOPS, OPS, TABLES
 from .plan.selection import Lists
 from .plan.subject import Subject
@@ -30,10 +34,11 @@ type Check = Callable[[Subject, Bag, Bag], Iterator[object]]
 def observe(session: Session, progress: Callable[[str, float], None]) -> Bag:
     subject = session.subject
     lists: Lists = {}
-    on_table = [name for name in ("timesteps", *OPS) if name in subject.methods]
+    on_table = [name for name in ("timesteps", *OPS, "bits_per_dim") if name in subject.methods]
     if not subject.has_table:
         session.seen += [Count(name, "", skipped="it needs a table of β") for name in on_table]
     uses = ["tables", *on_table] * subject.has_table + [name for name in LOOPS if name in subject.methods]
+    uses += ["training_loss"] * ("training_loss" in subject.methods)
     if subject.own_schedule is not None and not np.isfinite(subject.own_schedule.betas).all():
         uses = []  # too broken to check formulas on
     for done, use in enumerate([*uses, "state"]):
@@ -43,6 +48,10 @@ def observe(session: Session, progress: Callable[[str, float], None]) -> Bag:
             observe_tables(session)
         elif use == "timesteps":
             lists = observe_lists(session)
+        elif use == "training_loss":
+            observe_training(session)
+        elif use == "bits_per_dim":
+            observe_bound(session)
         elif use in OPS:
             observe_method(session, OPS[use], lists)
         elif use in LOOPS:
@@ -63,7 +72,7 @@ def _checks(subject: Subject) -> Iterator[Check]:
     yield from (partial(check_method, name) for name in OPS if name in subject.methods)
     loops = {name: partial(check_loop, name) for name in LOOPS} | {"inversion_loop": check_inversion}
     yield from (check for name, check in loops.items() if name in subject.methods)
-    yield from (check_bayes, check_state)
+    yield from (check_training, check_bound, check_bayes, check_state)
 
 
 def examine(subject: Subject, seen: Bag) -> Examined:

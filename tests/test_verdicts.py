@@ -8,6 +8,7 @@ import pytest
 from subjects import edited
 from subjects.right import RIGHT, fixed
 from subjects.styles import Epsilon, LogSpace, Loop, Textbook
+from subjects.training import TWICE
 from subjects.wrong import WRONG
 
 import alphabar
@@ -59,7 +60,7 @@ def test_wrong_subject_gets_one_finding_with_its_id(name):
 
 
 def test_every_id_has_two_faulty_subjects():
-    assert {fault for fault, subjects in WRONG.items() if fault and len(subjects) >= 2} == set(FAULTS)
+    assert {fault for fault, subjects in WRONG.items() if fault and len(subjects) >= 2} | TWICE == set(FAULTS)
 
 
 def test_grade_tells_table_precisions_apart():

@@ -406,6 +406,21 @@ FAULTS = {
             "Look for in-place operations, and for a table that is cast to the data's dtype and stored back.",
         ),
         Fault(
+            "wrong-target",
+            "A training step's loss is not least at the target of its prediction type.",
+            "Draw the noise once, and make both the model's input and the target from it.",
+        ),
+        Fault(
+            "undrawn-steps",
+            "A training step draws its steps evenly, but never one at an end of the table.",
+            "Draw from all T steps. The upper bound of `randint` is left out in NumPy, PyTorch and JAX.",
+        ),
+        Fault(
+            "wrong-bound",
+            "The whole bound is not the sum of its terms, each step taken once, in bits.",
+            "Draw x_t at each step, hand that step to the model and to the term, and add L_T to the sum.",
+        ),
+        Fault(
             "wrong-prior",
             "L_T is wrong or left out.",
             "It has a part from the mean and a part from the variance.",
@@ -423,7 +438,8 @@ FAULTS = {
         Fault(
             "wrong-decoder",
             "L_0 has the wrong bin width or outer bins.",
-            "A bin is x_0 ± 1/255, and those at ±1 are open-ended. A Gaussian decoder must be declared.",
+            "A bin is x_0 ± 1/255, and those at ±1 are open-ended. Another `data_range`, or a Gaussian decoder, "
+            "must be declared.",
         ),
         Fault(
             "dropped-telescope",
@@ -452,7 +468,10 @@ EFFECTS = {
         "a result depends on which calls came before it": "mutates-state",
         "samples lose contrast": "wrong-clipping",
         "the sampler needs more steps for the same quality, or never reaches it": "wrong-solver-weight",
-        "the likelihood that is reported is wrong": "wrong-prior wrong-kl wrong-decoder dropped-telescope",
+        "the likelihood that is reported is wrong": "wrong-prior wrong-kl wrong-decoder dropped-telescope "
+        "wrong-bound",
+        "the model learns something other than what the sampler takes it to predict": "wrong-target",
+        "the sampler asks the model about a step that it has never seen": "undrawn-steps",
         "training puts its effort into the wrong steps": "wrong-loss-weight",
     }.items()
     for name in names.split()

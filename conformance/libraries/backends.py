@@ -6,7 +6,7 @@ from alphabar.backends import Diffusion
 
 from . import ALL_DTYPES, keywords, variant
 
-_METHODS = {
+METHODS = {
     "q_sample": "q_sample",
     "forward_transition": "q_step",
     "v_target": "v_target",
@@ -56,7 +56,7 @@ class Backend:
         )
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alpha_bars
         for name in self.checked:
-            setattr(self, name, self._sample if name == "sample" else getattr(self.subject, _METHODS[name]))
+            setattr(self, name, self._sample if name == "sample" else getattr(self.subject, METHODS[name]))
 
     def _sample(
         self, model: Any, shape: Any, steps: int, eta: float, start_noise: Any = None, step_noise: Any = None
@@ -83,4 +83,4 @@ def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **member
 def subjects(name: str) -> list[type]:
     few = {"dtypes": ("float32",), "sweep_schedules": (), "step_counts": (30, 12, 7, 2)}
     others = [_part(name, options, tuple(methods.split()), **few) for options, methods in _OTHERS]
-    return [_part(name, {}, (*_METHODS, "sample")), *others]
+    return [_part(name, {}, (*METHODS, "sample")), *others]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..conventions import Conventions
+from ..conventions import DEFAULTS, Conventions
 from ..dtypes import Array
 from ..methods import METHODS
 from ..methods.method import History, Past
@@ -131,6 +131,8 @@ class Case:
             "decoder_variance": decodes and conventions["variance"] != "learned",
             "cdf": bins,
             "bin_floor": bins,
+            # The golden vectors leave it out, so it counts only where it was declared.
+            "data_range": bins and conventions["data_range"] is not DEFAULTS["data_range"],
             "snr_gamma": weighting == "min_snr",
             "variance": (weighting == "elbo" or self.op.name != "loss_weight")
             and (self.past is None or conventions["sampler"] == "ddpm"),

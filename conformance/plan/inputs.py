@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..conventions import Conventions
 from ..dtypes import Array, exact_in_all
 from ..ops import OPS
+from ..oracle.predictions import estimates, output_for
 from ..oracle.processes import Schedule
 from .case import NOISE_COLUMN, SHAPE, Case
 
@@ -70,6 +72,21 @@ def _output_for(x0: Array, x_t: Array, alpha_bar: Array, prediction: str) -> Arr
     if prediction == "x0":
         return x0
     return np.asarray((x_t - signal * x0 if prediction == "epsilon" else signal * x_t - x0) / noise)
+
+
+def in_range(case: Case, conventions: Conventions) -> Case:
+    """An ELBO term's case with its data moved from ±1 to `data_range`, and the model as far off as before."""
+    low, high = conventions["data_range"]
+    if case.op.name not in ("prior_term", "vlb_term") or (low, high) == (-1, 1):
+        return case
+    before = case.inputs["x0"]
+    x0 = low + (high - low) * (before + 1) / 2
+    if "x_t" not in case.inputs:
+        return case.given(x0=x0)
+    level = case.schedule.level(case.t[:, None])
+    aimed = estimates(level, case.inputs["x_t"], case.inputs["output"], conventions)[0] + x0 - before
+    x_t = exact_in_all(case.inputs["x_t"] + level.signal * (x0 - before))
+    return case.given(x0=x0, x_t=x_t, output=exact_in_all(output_for(level, x_t, aimed, conventions)))
 
 
 # How far the decoder's mean lies from the data, in units of √β_1. A floor of 1e-12 shows at about 7.

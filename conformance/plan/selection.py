@@ -11,7 +11,7 @@ from ..oracle.processes import Schedule
 from ..oracle.schedules import STANDARD
 from . import cases, counts, vectors
 from .case import Case, Tag
-from .inputs import make_case
+from .inputs import in_range, make_case
 from .subject import Subject
 
 Lists = Mapping[tuple[Schedule, int], Array]  # the subject's valid lists, by N
@@ -98,7 +98,7 @@ def main_cases(subject: Subject, op: Op, lists: Lists) -> list[Case]:
     for case in filter(
         len, _by_list(*asked, lists) if subject.names(op.name, "steps") else _by_level(*asked)
     ):
-        by_schedule.setdefault(case.schedule.name, []).append(case)
+        by_schedule.setdefault(case.schedule.name, []).append(in_range(case, subject.assumed(op.name)))
     return [case for group in by_schedule.values() for case in group]
 
 
@@ -117,7 +117,8 @@ def side_cases(subject: Subject, op: Op, main: list[Case]) -> list[Case]:
         prediction, eta = subject.assumed(op.name)["prediction"], max(_etas(subject, op), default=None)
         layouts = cases.layouts(op, subject.schedule("uneven"), prediction, subject.data_rank, eta)
         # A configuration that leaves the sweeps to another leaves most of these to it too.
-        found = list(layouts)[: None if subject.swept_schedules() else 1]
+        found = [in_range(case, subject.assumed(op.name)) for case in layouts]
+        found = found[: None if subject.swept_schedules() else 1]
         for index, case in enumerate(found):
             if case.edition == EDITION and subject.draws_noise(case):  # then it is no matter which rows draw
                 found[index] = case.given(

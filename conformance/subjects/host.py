@@ -68,7 +68,7 @@ class Host:
         betas = np.linspace(1e-4, 0.02, 1000)
         tables = {"betas": betas, "alpha_bars": np.cumprod(1 - betas)}
         versions = {name: metadata.version(name) for name in resolved.packages}
-        for subject in self.subjects:
+        for index, subject in enumerate(self.subjects):
             about = describe(subject, self._build(subject, constructor_arguments(subject), tables, "float32"))
             backend = self._backend(about.framework)
             if resolved.code and not about.setup:
@@ -76,7 +76,8 @@ class Host:
                 arguments = ", ".join(
                     f"{name}={given.get(name, repr(_device_name(backend)))}" for name in about.constructor
                 )
-                about = replace(about, setup=resolved.code + f"({arguments})" * inspect.isclass(subject))
+                code = resolved.code + f"[{index}]" * (len(self.subjects) > 1)
+                about = replace(about, setup=code + f"({arguments})" * inspect.isclass(subject))
             versions[about.framework] = backend.version
             self.descriptions.append(replace(about, target=resolved.target, device=_device_name(backend)))
         return Family(targets.name_of(request.target), self.descriptions, versions, resolved.left_out)

@@ -11,11 +11,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from alphabar.backends import BACKENDS, Backend, get_backend
+from alphabar.backends import BACKENDS, Backend, Diffusion, Flow, get_backend
 
 from ..errors import CannotRun
 from ..libraries import LIBRARIES
 from ..ops import ARGUMENTS, TABLES
+from . import scripts
 
 ENTRY_POINTS = "alphabar.subjects"
 
@@ -42,7 +43,11 @@ def installed_backends(device: str = "cpu") -> list[str]:
 def name_of(target: Any) -> str:
     if isinstance(target, str | Path):
         return str(target)
-    return str(target.__name__ if inspect.isclass(target) else type(target).__name__)
+    if isinstance(target, dict):
+        return str(target.get("__name__", "namespace"))
+    return str(
+        target.__name__ if inspect.isclass(target) or inspect.ismodule(target) else type(target).__name__
+    )
 
 
 def is_known(target: Any) -> bool:
@@ -98,6 +103,15 @@ def _from_object(target: Any, steps: int | None, dtypes: Sequence[str], code: st
     if any(base.__name__ == "SchedulerMixin" for base in kind.__mro__):
         scheduler = target() if inspect.isclass(target) else target
         return Resolved(_library("diffusers_config").from_scheduler(scheduler, steps, dtypes), ("diffusers",))
+    if isinstance(target, Diffusion | Flow):
+        target = _library("processes").subject(target)
+        code = (
+            code and f"{code}\nfrom {type(target).__module__} import subject as wrap\nsubject = wrap(subject)"
+        )
+    elif isinstance(target, dict) or inspect.ismodule(target):
+        target = scripts.subject_of(target if isinstance(target, dict) else vars(target), name_of(target))
+    elif isinstance(target, list | tuple) and target and all(map(_looks_like_subject, target)):
+        return Resolved(list(target), code=code)  # the configurations of one subject
     if not inspect.isclass(target) and not _looks_like_subject(target):
         raise CannotRun(f"a {kind.__name__} is not a subject: it has none of {', '.join(ARGUMENTS)}")
     return Resolved([target], code=code, target=code and f"{code}\ntarget = subject")
@@ -118,9 +132,13 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
     if target.lower().endswith(".json") or Path(target).is_dir():
         subjects = _library("diffusers_config").from_path(Path(target), steps, dtypes)
         return Resolved(subjects, ("diffusers",), target=f"target = {str(Path(target).resolve())!r}")
+    if target.endswith(".ipynb"):
+        return _from_script(scripts.run_notebook(Path(target)), target)
     place, colon, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if place.endswith(".py"):
         module = _import_file(Path(place))
+        if not name and not _subjects_in(module):
+            return _from_script(module, place)
         name = name or _only_subject(module, place)
     elif colon and place and name:
         sys.path.insert(0, str(Path.cwd()))
@@ -140,6 +158,12 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
     if place.endswith(".py"):  # by name, it runs in a process of its own
         return replace(resolved, target=f"target = {f'{Path(place).resolve()}:{name}'!r}")
     return resolved
+
+
+def _from_script(module: Any, place: str) -> Resolved:
+    path = str(Path(place).resolve())
+    code = f"from {__name__} import resolve\n(subject,) = resolve({path!r}).subjects"
+    return Resolved([scripts.subject_of(vars(module), place)], code=code, target=f"target = {path!r}")
 
 
 def _import_file(path: Path) -> Any:

@@ -1,0 +1,59 @@
+"""One `Diffusion` or `Flow` as a subject, on its own schedule and with its own settings."""
+
+import dataclasses
+from typing import Any
+
+from alphabar.backends import Diffusion, Flow
+
+from .backends import METHODS
+
+
+class _Process:
+    def __init__(self, process: Diffusion | Flow) -> None:
+        self.process = process
+        self.framework, self.dtypes = process.backend.name, (process.dtype,)
+        self.conventions = dataclasses.asdict(process.conventions)
+
+
+class _Flow(_Process):
+    def noise_level(self, t: Any) -> Any:
+        return self.process.noise_level(t)
+
+    def sample(
+        self, model: Any, shape: Any, steps: int, start_noise: Any = None, step_noise: Any = None
+    ) -> Any:
+        return self.process.sample(model, shape, steps, x_T=start_noise, noise=step_noise, progress=False)
+
+
+class _Diffusion(_Process):
+    process: Diffusion
+
+    def __init__(self, process: Diffusion) -> None:
+        super().__init__(process)
+        settings, self.betas, self.alpha_bars = process.conventions, process.betas, process.alpha_bars
+        self.conventions["elbo_clip"] = settings.clip
+        left_out = set()
+        if settings.learned:  # the recording model gives no variance
+            left_out |= {"sample", "bits_per_dim", *["loss_weight"] * (settings.weighting == "elbo")}
+        if isinstance(process.timesteps(1)[0], float):  # a list of the contract's has whole steps
+            left_out.add("timesteps")
+        if settings.spacing == "lcm":
+            self.conventions["spacing"] = "custom"
+        for name, own in METHODS.items():
+            setattr(self, name, getattr(process, own))
+        for name in left_out:
+            setattr(self, name, None)
+
+    def sample(
+        self, model: Any, shape: Any, steps: int, eta: float, start_noise: Any = None, step_noise: Any = None
+    ) -> Any:
+        return self.process.sample(
+            model, shape, steps, eta, x_T=start_noise, noise=step_noise, progress=False
+        )
+
+    def bits_per_dim(self, model: Any, x0: Any) -> Any:
+        return self.process.elbo(model, x0, progress=False).bits_per_dim
+
+
+def subject(process: Diffusion | Flow) -> object:
+    return _Flow(process) if isinstance(process, Flow) else _Diffusion(process)
