@@ -1,4 +1,4 @@
-"""alphabar: is this implementation of DDPM or DDIM right, and if not, what is wrong?
+"""alphabar: is this diffusion sampler right, and if not, what is wrong?
 
 Names are imported on first use, so that the command line and the pytest plugin start at once.
 """
@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from alphabar.conformance.entry import check
     from alphabar.conformance.errors import CannotRun
     from alphabar.conformance.pytest_plugin import conformance_tests
+    from alphabar.conformance.recordings.capturing import record
     from alphabar.conformance.reports.report import Report
 
-__all__ = ["CannotRun", "Diffusion", "Flow", "Report", "check", "conformance_tests", "schedules"]
+__all__ = ["CannotRun", "Diffusion", "Flow", "Report", "check", "conformance_tests", "record", "schedules"]
 
 _HOMES = {
     "CannotRun": "alphabar.conformance.errors",
@@ -22,6 +23,7 @@ _HOMES = {
     "Report": "alphabar.conformance.reports.report",
     "check": "alphabar.conformance.entry",
     "conformance_tests": "alphabar.conformance.pytest_plugin",
+    "record": "alphabar.conformance.recordings.capturing",
     "schedules": "alphabar.backends",
 }
 

@@ -142,7 +142,7 @@ def summarise(name: str, examined: list[Examined]) -> SubjectReport:
     coverage = [row for _, rows, _ in parts for row in rows]
     present = {row.op for row in coverage}
     offered = {op for each in examined for op in each.subject.methods}
-    for op in (op for op in ARGUMENTS if op not in (*present, *_RARE)):
+    for op in (op for op in ARGUMENTS if op not in (*present, *_RARE) and not examined[0].subject.recorded):
         note = "no verdict" if op in offered else "no such method"
         coverage.append(
             Coverage(

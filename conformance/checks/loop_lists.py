@@ -132,7 +132,11 @@ def _check_levels(subject: Subject, placed: Placed, reading: Reading) -> Iterato
     flawed = [(run, each, flaw) for run, each in runs if (flaw := _flaw(subject, each, reading))]
     yield from (failure(run, each, flaw, flaw == "leaves the range") for run, each, flaw in flawed)
     declared = {key: x for key, x in subject.declared(op).items() if key in spacing.KEYS}
-    sound = [(run, each) for run, each in runs if 5 <= run.steps <= 64 and each.trace.finite and each.lawful]
+    sound = [
+        (run, each)
+        for run, each in runs
+        if 5 <= run.steps <= 64 and each.trace.finite and (each.lawful or subject.recorded)
+    ]
     run, lead = min(
         sound,
         key=lambda x: (x[0].schedule is not subject.schedule("linear"), abs(x[0].steps - 20)),

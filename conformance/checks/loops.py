@@ -71,7 +71,7 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
     else:
         facts = _by_method(context, seen, given, placed, reading, breaches, facts)
     yield from facts.items
-    yield from _measures(subject, placed, breaches)
+    yield from _measures(subject, placed, breaches if facts.of(Failure) else [])
 
 
 def _compared(
@@ -219,6 +219,8 @@ def _by_method(
         )
     if scarce := next((each.scarce for each in seen.of(Ran, op) if each.scarce), ""):
         return rooted("wrong-noise", scarce)
+    if subject.recorded:  # its model may leave some weights open, so only a step that fails breaks a law
+        breaches = [x for x in breaches if x.step in failing[0].bad_rows]
     first = next((each for each in breaches if each.diagnosis != "stops-short"), None)
     unnamed = described(context, first.diagnosis if first else "wrong-solver-weight")
     if reading.method.otherwise and unnamed.diagnosis == "wrong-solver-weight":
@@ -226,7 +228,8 @@ def _by_method(
     causes = list(causes_of(context, comparisons, unnamed))
     if subject.recorded:  # its first wrong step is what counts
         rows = failing[0].bad_rows
-        causes = [x for x in causes if rows[0] in x[1] and x[2].shown][:1] or [(failing[0], rows, unnamed)]
+        shown = [x for x in causes if rows[0] in x[1] and len(x[1]) > 2 and x[2].shown]
+        causes = shown[:1] or [(failing[0], rows, unnamed)]
     named = [cause for _, _, cause in causes if cause.sentence is not unnamed.sentence]
     effect = first.effect if first else ""
     values = [
@@ -236,7 +239,13 @@ def _by_method(
         for x, rows, cause in causes
     ]
     lawful = not first and all(each.trace.finite for _, each in wrong)
-    if not named and first and first.placement.trace.exact and len(first.placement.trace) > 4:
+    if (
+        not named
+        and first
+        and not subject.recorded
+        and first.placement.trace.exact
+        and len(first.placement.trace) > 4
+    ):
         run, told = first.run, first.placement
         for real in (placing.refitted(told, late) for late in (False, True)):
             if (

@@ -1,11 +1,11 @@
-"""azula's DDPM and DDIM samplers. Its time is continuous, so each level is given to it as a whole number."""
+"""azula's samplers. Its time is continuous; on a table, each level is given to it as a whole number."""
 
 import inspect
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from azula import sample
+from azula import noise, sample
 
 from . import variant
 
@@ -15,8 +15,8 @@ class Denoiser:
 
     model: Any
 
-    def __init__(self, alpha_bars: Any) -> None:
-        self.alpha_bars = torch.tensor([1, *alpha_bars], dtype=torch.float64)
+    def __init__(self, alpha_bars: Any, device: str) -> None:
+        self.alpha_bars = torch.tensor([1, *alpha_bars], dtype=torch.float64, device=device)
 
     def schedule(self, t: Any) -> tuple[Any, Any]:
         alpha_bar = self.alpha_bars[t.round().long()]
@@ -32,13 +32,13 @@ class Samplers:
     first_step = 1
     scalar_t = True
     conventions: ClassVar = {"prediction": "x0", "eta": "variance"}
-    reproduction_setup = (
-        "from types import SimpleNamespace\nfrom typing import Any\nfrom azula import sample\n"
-        f"{inspect.getsource(Denoiser)}subject = Denoiser(np.cumprod(1 - betas))"
-    )
 
-    def __init__(self, alpha_bars: Any) -> None:
-        self.subject = Denoiser(alpha_bars)
+    def __init__(self, alpha_bars: Any, array_device: str) -> None:
+        self.subject = Denoiser(alpha_bars, array_device)
+        self.reproduction_setup = (
+            "from types import SimpleNamespace\nfrom typing import Any\nfrom azula import sample\n"
+            f"{inspect.getsource(Denoiser)}subject = Denoiser(np.cumprod(1 - betas), {array_device!r})"
+        )
 
     def ddpm_step(self, x_t: Any, output: Any, t: int, s: int) -> Any:
         self.subject.model = lambda *_: output
@@ -53,8 +53,54 @@ class Samplers:
         sampler = sample.DDIMSampler(
             self.subject, eta, start=len(self.subject.alpha_bars) - 1, steps=steps, silent=True
         )
+        return sampler(sampler.init(shape, dtype=torch.float32, device=self.subject.alpha_bars.device))
+
+
+class Continuous:
+    """Any of its samplers, on its own variance-preserving schedule."""
+
+    framework = "torch"
+    step_counts = (20, 7, 2, 1)
+    sweep_schedules = ()
+    subject_label: str
+
+    def __init__(self, array_device: str) -> None:
+        self.subject, self.schedule = getattr(sample, self.subject_label), noise.VPSchedule()
+        self.device = array_device
+        self.reproduction_setup = (
+            "from types import SimpleNamespace\nfrom azula import noise, sample\n"
+            f"subject, schedule, device = sample.{self.subject_label}, noise.VPSchedule(), {array_device!r}"
+        )
+
+    def noise_level(self, t: Any) -> Any:
+        return self.schedule(torch.tensor(t))
+
+    def sample(self, model: Any, shape: Any, steps: int) -> Any:
+        def denoiser(x_t: Any, t: Any) -> Any:
+            return SimpleNamespace(mean=model(x_t, t))
+
+        vars(denoiser)["schedule"] = self.schedule
+        sampler = self.subject(denoiser, steps=steps, silent=True, dtype=torch.float64, device=self.device)
         return sampler(sampler.init(shape, dtype=torch.float32))
 
 
+_METHODS = {
+    **{"Euler": "euler", "Heun": "heun", "zAB": "lms", "vAB": "lms", "zEAB": "deis", "xEAB": "dpmpp_2m"},
+    **{"REAB": "custom", "PC": "custom"},
+}
+
+
+def left_out() -> list[str]:
+    return ["ItoSampler: it keeps each level only to first order in the step, as it is meant to"]
+
+
 def subjects() -> list[type]:
-    return [variant(Samplers, sweep_schedules=("zero-snr",))]
+    others = [
+        variant(
+            Continuous,
+            **dict.fromkeys(("subject_label", "subject_component"), f"{name}Sampler"),
+            conventions={"prediction": "x0", "sampler": method},
+        )
+        for name, method in _METHODS.items()
+    ]
+    return [variant(Samplers, sweep_schedules=("zero-snr",)), *others]

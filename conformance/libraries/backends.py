@@ -1,8 +1,9 @@
 """alphabar's own backends as subjects."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from alphabar.backends import Diffusion
+from alphabar.backends import Diffusion, Flow, schedules
 
 from . import ALL_DTYPES, keywords, variant
 
@@ -40,6 +41,11 @@ _OTHERS: list[tuple[dict[str, Any], str]] = [
     ({"clip": 1.0, "clipped_epsilon": "kept", "final_alpha_bar": "first"}, "ddim_step ddim_inversion_step"),
     ({"prediction": "x0", "clip": "dynamic", "clipped_epsilon": "kept"}, "ddim_step"),
 ]
+# Each is tried on flow, and on a table with this list.
+_SAMPLERS = {
+    **{"euler": "exponential", "euler_ancestral": "trailing", "heun": "beta", "dpmpp_2m": "karras"},
+    **{"dpmpp_2m_sde": "karras", "unipc": "linspace", "lcm": "lcm"},
+}
 
 
 class Backend:
@@ -64,6 +70,47 @@ class Backend:
         return self.subject.sample(model, shape, steps, eta, x_T=start_noise, noise=step_noise)
 
 
+class Sampler:
+    """One of the samplers that follow from DDIM, on a table."""
+
+    framework: str
+    options: dict[str, Any]
+    conventions: dict[str, Any]
+    sweep_schedules = ()
+    subject: Diffusion | Flow
+
+    def __init__(self, array_dtype: str, array_device: str) -> None:
+        self.betas, device = schedules.linear(), "cpu" if array_device == "cpu" else "gpu"
+        self.subject = Diffusion(self.betas, self.framework, array_dtype, device, **self.options)
+
+    def sample(self, model: Any, shape: Any, steps: int, start_noise: Any, step_noise: Any) -> Any:
+        sampler = self.conventions["sampler"]
+        return self.subject.sample(model, shape, steps, sampler=sampler, x_T=start_noise, noise=step_noise)
+
+
+class FlowSampler(Sampler):
+    def __init__(self, array_dtype: str, array_device: str) -> None:
+        device = "cpu" if array_device == "cpu" else "gpu"
+        self.subject = Flow(backend=self.framework, dtype=array_dtype, device=device, **self.options)
+
+    def noise_level(self, t: Any) -> Any:
+        return self.subject.noise_level(t)
+
+
+def _samplers(name: str) -> Iterator[type]:
+    for sampler, spacing in _SAMPLERS.items():
+        for kind, options in ((Sampler, {"spacing": spacing}), (FlowSampler, {"shift": 3.0})):
+            named = {"prediction": "velocity", "spacing": "shifted"} if kind is FlowSampler else {}
+            yield variant(
+                kind,
+                framework=name,
+                options=options,
+                subject_label=keywords({"sampler": sampler} | options),
+                conventions={"sampler": sampler} | ({} if spacing == "lcm" else options) | named,
+                step_counts=(9,),
+            )
+
+
 def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **members: Any) -> type:
     full = _DEFAULTS | {"decoder_variance": "beta_tilde_2" if options else "beta_1"} | options
     # `Diffusion` clips x̂_0 in the ELBO as it does in a step, and takes DDPM's step at η = 1.
@@ -83,4 +130,4 @@ def _part(name: str, options: dict[str, Any], methods: tuple[str, ...], **member
 def subjects(name: str) -> list[type]:
     few = {"dtypes": ("float32",), "sweep_schedules": (), "step_counts": (30, 12, 7, 2)}
     others = [_part(name, options, tuple(methods.split()), **few) for options, methods in _OTHERS]
-    return [_part(name, {}, (*METHODS, "sample")), *others]
+    return [_part(name, {}, (*METHODS, "sample")), *others, *_samplers(name)]

@@ -20,6 +20,14 @@ from .diffusers_methods import (
     RederivingDDIM,
 )
 
+# Those whose steps can be called one at a time, from any level.
+SCHEDULERS = (
+    "DDPMScheduler",
+    "DDIMScheduler",
+    "DDPMParallelScheduler",
+    "DDIMParallelScheduler",
+    "DDIMInverseScheduler",
+)
 VARIANCE_TYPES = (
     "fixed_small",
     "fixed_small_log",
@@ -36,6 +44,28 @@ _SCHEDULES = {
 }
 
 
+def settings_of(name: str, config: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(getattr(diffusers, name).__init__).parameters
+    return {key: each.default for key, each in parameters.items()} | config
+
+
+def clipping_of(full: dict[str, Any]) -> dict[str, Any]:
+    if full.get("thresholding"):
+        quantile, most = full["dynamic_thresholding_ratio"], full["sample_max_value"]
+        return {"clip": "dynamic", "dynamic_quantile": quantile, "dynamic_max": most}
+    return {"clip": full["clip_sample_range"] if full["clip_sample"] else None}
+
+
+def schedule_of(full: dict[str, Any]) -> dict[str, Any]:
+    name = _SCHEDULES.get(full["beta_schedule"])
+    if name is None or full["trained_betas"] is not None:
+        return {}
+    ends = {} if name == "cosine" else {"start": full["beta_start"], "end": full["beta_end"]}
+    return {
+        "schedule": {"name": name, **ends, "zero_terminal_snr": full.get("rescale_betas_zero_snr", False)}
+    }
+
+
 def _conventions(full: dict[str, Any]) -> dict[str, Any]:
     """What the documentation says that these settings mean."""
     for key, known in (("prediction_type", PREDICTION_TYPES), ("variance_type", VARIANCE_TYPES)):
@@ -43,34 +73,17 @@ def _conventions(full: dict[str, Any]) -> dict[str, Any]:
             raise CannotRun(
                 f"{key} is {full[key]!r}, which is outside the spec; it may be {', '.join(known)}"
             )
-    found: dict[str, Any] = {
-        "prediction": full["prediction_type"],
-        "spacing": full["timestep_spacing"],
-    }
-    found["clip"] = full["clip_sample_range"] if full["clip_sample"] else None
-    if full.get("thresholding"):
-        found |= {"clip": "dynamic", "dynamic_quantile": full["dynamic_thresholding_ratio"]}
-        found["dynamic_max"] = full["sample_max_value"]
+    found = {"prediction": full["prediction_type"], "spacing": full["timestep_spacing"]} | clipping_of(full)
     if "variance_type" in full:
-        return found | {"variance": full["variance_type"].removesuffix("_log")}
-    return found | {
-        "final_alpha_bar": "one" if full["set_alpha_to_one"] else "first",
-        "clipped_epsilon": "kept",
-    }
-
-
-def _schedule(full: dict[str, Any]) -> dict[str, Any]:
-    name = _SCHEDULES.get(full["beta_schedule"])
-    if name is None or full["trained_betas"] is not None:
-        return {}
-    ends = {} if name == "cosine" else {"start": full["beta_start"], "end": full["beta_end"]}
-    return {"schedule": {"name": name, **ends, "zero_terminal_snr": full["rescale_betas_zero_snr"]}}
+        return found | {"sampler": "ddpm", "variance": full["variance_type"].removesuffix("_log")}
+    end = "one" if full["set_alpha_to_one"] else "first"
+    return found | {"sampler": "ddim", "final_alpha_bar": end, "clipped_epsilon": "kept"}
 
 
 def part(name: str, config: dict[str, Any], *kinds: type, **members: Any) -> type:
     kind = getattr(diffusers, name)
-    full = {key: each.default for key, each in inspect.signature(kind.__init__).parameters.items()} | config
-    conventions = _conventions(full) | ({} if AnyBetas in kinds else _schedule(full))
+    full = settings_of(name, config)
+    conventions = _conventions(full) | ({} if AnyBetas in kinds else schedule_of(full))
     if RederivingDDIM in kinds:
         conventions["clipped_epsilon"] = "rederived"
     if DDPM in kinds:
@@ -100,4 +113,4 @@ def configured(name: str, config: dict[str, Any], **members: Any) -> list[type]:
     else:
         kinds = [Forward, DDPM if "DDPM" in name else DDIM]
         kinds += [BatchDDPM if "DDPM" in name else BatchDDIM] if "Parallel" in name else []
-    return [part(name, config, kind, dtypes=("float32",), **members) for kind in kinds]
+    return [part(name, config, kind, **({"dtypes": ("float32",)} | members)) for kind in kinds]

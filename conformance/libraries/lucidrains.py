@@ -17,13 +17,13 @@ class Subject:
     loop_name = "ddim_sample"
     config: dict[str, Any]
 
-    def __init__(self) -> None:
+    def __init__(self, array_device: str) -> None:
         config = {"image_size": 1, "auto_normalize": False, "min_snr_loss_weight": True} | self.config
-        self.subject = GaussianDiffusion(SimpleNamespace(**_NETWORK), **config)
+        self.subject = GaussianDiffusion(SimpleNamespace(**_NETWORK), **config).to(array_device)
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alphas_cumprod
         self.reproduction_setup = (
             "from types import SimpleNamespace\nfrom denoising_diffusion_pytorch import GaussianDiffusion\n"
-            f"subject = GaussianDiffusion(SimpleNamespace({keywords(_NETWORK)}), {keywords(config)})"
+            f"subject = GaussianDiffusion(SimpleNamespace({keywords(_NETWORK)}), {keywords(config)}).to({array_device!r})"
         )
 
     def q_sample(self, x0: Any, t: Any, noise: Any) -> Any:

@@ -1,9 +1,12 @@
 """MONAI's DDPM and DDIM schedulers."""
 
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
 from typing import Any
 
 import torch
-from monai.networks import schedulers
 
 from . import ALL_DTYPES, PREDICTION_TYPES, keywords, variant
 
@@ -16,6 +19,15 @@ _SCHEDULES = {
 }
 
 
+def load_schedulers() -> Any:
+    """Without the rest of MONAI, whose networks do not import under torch 2.16."""
+    for name in ("monai", "monai.networks"):
+        if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            vars(sys.modules[name])["__version__"] = importlib.metadata.version("monai")
+    return importlib.import_module("monai.networks.schedulers")
+
+
 class Scheduler:
     framework = "torch"
     scalar_t = True
@@ -24,10 +36,11 @@ class Scheduler:
     config: dict[str, Any]
 
     def __init__(self) -> None:
-        self.subject = getattr(schedulers, self.subject_component)(**self.config)
+        self.subject = getattr(load_schedulers(), self.subject_component)(**self.config)
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alphas_cumprod
         self.reproduction_setup = (
-            f"from monai.networks import schedulers\nsubject = schedulers.{self.subject_label}"
+            f"import importlib.metadata, importlib.util, sys\nfrom typing import Any\n{inspect.getsource(load_schedulers)}"
+            f"subject = load_schedulers().{self.subject_label}"
         )
 
     def timesteps(self, steps: int) -> Any:

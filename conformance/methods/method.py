@@ -24,6 +24,9 @@ ENDINGS = {
     "taper": "lower order in the last steps",
     "last_two": "first order in the last two steps",
 }
+# Below this α / σ, float32 cannot tell a level from pure noise, and code puts a small α in the place of zero.
+NEAR_NOISE = 2.0**-12
+_NO_SIGNAL = -1e18  # stands for λ = −∞, so that a ratio of step lengths is its limit
 
 
 class Past(NamedTuple):
@@ -102,9 +105,18 @@ class History:
             self._points[lag] = point
         return point
 
+    def _log_snr(self, level: Level) -> Number:
+        """Near pure noise it is a plain number, which `near_noise` may replace to show how much it matters."""
+        ratio = floats(level.signal) / floats(level.noise)
+        near = ratio < NEAR_NOISE
+        if not near.any():
+            return log(level.signal) - log(level.noise)
+        plain = np.log(np.where(near, self.conventions.get("near_noise", ratio), 1)).clip(_NO_SIGNAL)
+        return where(near, plain, log(where(near, 1.0, level.signal)) - log(level.noise))
+
     def length(self, start: Level, end: Level) -> Number:
         """h = λ′ − λ, with λ = log(α / σ). The noise form exchanges α and σ, and so the sign."""
-        h = log(end.signal) - log(end.noise) - (log(start.signal) - log(start.noise))
+        h = self._log_snr(end) - self._log_snr(start)
         return -h if self.conventions["form"] == "noise" else h
 
     def estimate(self, point: Point) -> Number:

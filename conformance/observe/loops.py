@@ -60,11 +60,12 @@ def observe_loop(session: Session, op: str) -> None:
     else:
         planned = [run for run in planned if not run.real]
     for run in planned:
-        ran = None
+        ran, replaced = None, False
         if replaceable and not run.real:
             ran = _attempt(session, run, half or ROUNDOFF[run.dtype] > CONFORMANT)
-            replaceable = ran is None or ran.trace is None or _was_replaced(ran.trace)
-        if not replaceable or run.real:
+            replaced = ran is None or ran.trace is None or _was_replaced(ran.trace)
+            replaceable = replaced or any(x.trace and not x.run.real and len(x.trace) > 4 for x in found)
+        if not replaced:
             scarce = ran.scarce if ran else ""
             # A short stochastic run gets the most elements, since it is the one that can show a small error in σ.
             volume = session.driver.volume // (1 if run is planned[0] and run.steps <= 13 else 8)

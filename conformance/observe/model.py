@@ -71,7 +71,9 @@ class RecordingModel:
                 None, f"the model is given shape {np.shape(x)}, where rows have shape {self.shape[1:]}"
             )
         label = float(told.flat[0]) if told.size else math.nan
-        if not math.isfinite(label) or (told != told.flat[0]).any():
+        if not math.isfinite(label):
+            raise Complaint("not-finite", f"the model is told {label} for the level of its input")
+        if (told != told.flat[0]).any():
             raise Complaint(
                 "wrong-label", f"the model is told {np.unique(told)[:4].tolist()} for the rows of one step"
             )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..conventions import DEFAULTS, Conventions
-from ..dtypes import Array
+from ..dtypes import CONFORMANT, Array
 from ..methods import METHODS
-from ..methods.method import History, Past
+from ..methods.method import NEAR_NOISE, History, Past
 from ..ops import Op
 from ..oracle import steps
 from ..oracle.arithmetic import Number, where
@@ -179,6 +179,15 @@ class Case:
                 lambda kind, form: self.evaluate(self.tables(kind, conventions, form)),
                 certified=self.certified,
             )
+            if (
+                self.past is not None
+                and self.past.levels.size
+                and self.schedule.alpha_bar[-1] < NEAR_NOISE**2
+            ):
+                value = self.known[name]["value"]
+                ends = [self.floats(conventions | {"near_noise": each}) for each in (0.0, NEAR_NOISE)]
+                spread = np.nan_to_num(abs(np.array(ends) - value.want), nan=np.inf).max(0)
+                value.table_scale = value.table_scale + spread / CONFORMANT
         return self.known[name]
 
 

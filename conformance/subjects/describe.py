@@ -157,7 +157,8 @@ def describe(subject: Any, instance: Any) -> Description:
         },
     )
     if setup := getattr(instance, "reproduction_setup", ""):
-        return replace(result, setup=setup, bodies={name: _body(method) for name, method in present.items()})
+        bodies = {name: _body(method) for name, method in present.items() if name != "noise_level"}
+        return replace(result, setup=setup, bodies=bodies)
     unfilled = [
         f"`{each.name}` of {name}"
         for name, method in present.items()

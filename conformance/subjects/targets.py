@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from ..ops import ARGUMENTS, TABLES
 from . import scripts
 
 ENTRY_POINTS = "alphabar.subjects"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def name_of(target: Any) -> str:
 
 def is_known(target: Any) -> bool:
     """Whether loading it runs no code of the user's."""
-    return isinstance(target, str) and (target in BACKENDS or target in LIBRARIES)
+    return isinstance(target, str) and (target in BACKENDS or target.partition(":")[0] in LIBRARIES)
 
 
 def backend(framework: str, device: str) -> Backend:
@@ -60,6 +62,13 @@ def backend(framework: str, device: str) -> Backend:
         return get_backend(framework, device)
     except (ImportError, RuntimeError) as error:  # not installed, or no GPU
         raise CannotRun(str(error)) from error
+
+
+def is_a(target: Any, *names: str) -> bool:
+    """Whether it is, or is of, a class of one of these names, whose library need not be imported for that."""
+    return any(
+        base.__name__ in names for base in (target if inspect.isclass(target) else type(target)).__mro__
+    )
 
 
 def _library(module: str) -> Any:
@@ -99,8 +108,10 @@ def _import_code(module: Any, name: str) -> str:
 
 
 def _from_object(target: Any, steps: int | None, dtypes: Sequence[str], code: str = "") -> Resolved:
+    if is_a(target, "DiffusionPipeline", "ModularPipeline") and not inspect.isclass(target):
+        target = getattr(target, "scheduler", target)
     kind = target if inspect.isclass(target) else type(target)
-    if any(base.__name__ == "SchedulerMixin" for base in kind.__mro__):
+    if is_a(target, "SchedulerMixin"):
         scheduler = target() if inspect.isclass(target) else target
         return Resolved(_library("diffusers_config").from_scheduler(scheduler, steps, dtypes), ("diffusers",))
     if isinstance(target, Diffusion | Flow):
@@ -126,7 +137,11 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
         adapter, package = LIBRARIES[target]
         if importlib.util.find_spec(package) is None:
             raise CannotRun(f"{target} is not installed. Install it with: pip install {target} torch")
-        return Resolved(_library(adapter).subjects(), (target,), target=by_name)
+        left_out = getattr(_library(adapter), "left_out", list)()
+        return Resolved(_library(adapter).subjects(), (target,), target=by_name, left_out=left_out)
+    if target.startswith("diffusers:"):
+        subjects = _library("diffusers_config").from_name(target.removeprefix("diffusers:"), steps, dtypes)
+        return Resolved(subjects, ("diffusers",), target=by_name)
     for entry in metadata.entry_points(group=ENTRY_POINTS, name=target):
         return Resolved(list(entry.load()()), (entry.dist.name,) if entry.dist else (), target=by_name)
     if target.lower().endswith(".json") or Path(target).is_dir():
@@ -134,6 +149,10 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
         return Resolved(subjects, ("diffusers",), target=f"target = {str(Path(target).resolve())!r}")
     if target.endswith(".ipynb"):
         return _from_script(scripts.run_notebook(Path(target)), target)
+    if _HUB_ID.fullmatch(target) and not target.endswith(".py") and not Path(target).parent.exists():
+        return Resolved(
+            _library("diffusers_config").from_hub(target, steps, dtypes), ("diffusers",), target=by_name
+        )
     place, colon, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if place.endswith(".py"):
         module = _import_file(Path(place))
@@ -147,7 +166,7 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
         registered = [entry.name for entry in metadata.entry_points(group=ENTRY_POINTS)]
         raise CannotRun(
             f"unknown target {target!r}. Give file.py:Class, module:Class, a scheduler_config.json, "
-            f"a model folder, or one of: {', '.join([*BACKENDS, *LIBRARIES, *registered])}"
+            f"a model's folder or hub id, diffusers:Scheduler, a recorded run, or one of: {', '.join([*BACKENDS, *LIBRARIES, *registered])}"
         )
     try:
         found = functools.reduce(getattr, name.split("."), module)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..compare.comparison import STANDARD_ERRORS, Answers, compare
 from ..conventions import DEFAULTS, TABLE_PREDICTIONS, Conventions, combinations
-from ..dtypes import ROUNDOFF
+from ..dtypes import ROUNDOFF, Array
 from ..methods import METHODS
 from ..methods.method import ENDINGS, Method
 from ..plan.case import SMALL_COLUMNS, Tag, evenly
@@ -77,14 +77,19 @@ def _strength(found: Answers, conventions: Conventions) -> float:
     unit = case.given(**{name: 0 * x + (name == "noise") for name, x in case.inputs.items()})
     assert case.past is not None
     added = case.past.added / conventions["noise_scale"]
+
+    def excess(eta: float) -> Array:
+        return np.asarray(replace(unit, eta=eta).floats(conventions)[:, 0] - added)
+
     low, high = 0.0, 4.0
     for _ in range(26):
         eta = (low + high) / 2
-        too_much = np.median(replace(unit, eta=eta).floats(conventions)[:, 0] - added)
-        low, high = (low, eta) if not too_much < 0 else (eta, high)
+        low, high = (low, eta) if not np.median(excess(eta)) < 0 else (eta, high)
     # A short decimal is taken where the weights cannot tell it from the estimate.
     doubt = 2e-6 + 4 * ROUNDOFF[found.dtype] if found.standard_error is None else 0.02
-    return next((x for x in (round(high, n) for n in range(1, 5)) if abs(x - high) <= doubt * high), high)
+    least = abs(excess(high)).sum()
+    short = (round(high, n) for n in range(1, 5))
+    return next((x for x in short if abs(x - high) <= doubt * high or abs(excess(x)).sum() <= least), high)
 
 
 def _methods(placements: list[Placement], given: Conventions) -> list[Method]:

@@ -261,10 +261,11 @@ def ended(placement: Placement) -> Placement:
     return placement.ending(_bounded(Level(signal, noise), Level(*(x / CONFORMANT / 8 for x in allowed))))
 
 
-def refitted(placement: Placement, late: bool = False) -> Placement | None:
+def refitted(placement: Placement, late: bool = False, rounded: bool = False) -> Placement | None:
     """On the levels at which the run keeps the laws, if there are such, by Gauss and Newton's method.
 
-    If `late`, the search starts from each call having the level of the label before it.
+    If `late`, the search starts from each call having the level of the label before it. If `rounded`, they must
+    be levels that round to the labels: Euler's steps on flow are as lawful when all are moved alike.
     """
     trace, curve = placement.trace, placement.curve
     if curve is None or len(trace) > _MOST_FITTED or not trace.finite:
@@ -282,7 +283,9 @@ def refitted(placement: Placement, late: bool = False) -> Placement | None:
             for x, a, b in zip(found.bounded, levels, moved, strict=True)
         )
         best = ended(replace(found, bounded=Level(*wider), fitted=True))
-        if missed <= 1:
+        if rounded and not only_rounded(placement, best):
+            best = None
+        elif missed <= 1:
             break
     return best if best and best.lawful else None
 
@@ -381,11 +384,7 @@ def place_all(
             told.lawful and _end_miss(told) <= 1 and (told.trace.exact or not real)
         ) or not told.trace.finite:
             continue
-        elif (
-            (run.steps < len(run.schedule) or real)
-            and (found := refitted(told))
-            and only_rounded(told, found)
-        ):
+        elif (run.steps < len(run.schedule) or real) and (found := refitted(told, rounded=True)):
             real[told] = found
         elif not real:
             break

@@ -42,7 +42,9 @@ def _columns(trace: Trace, steps: Array) -> Array:
     left = trace.weights.left_over(trace.states[:, 0], trace.outputs[:, 0], trace.draws[:, 0])
     left = np.nan_to_num(abs(left[steps]), nan=np.inf)
     worst = [np.argsort(each, 1)[:, -3:] for each in (left, np.where(trace.unclipped[steps], left, 0))]
-    ranks = [*range(TARGETS), *np.linspace(TARGETS, size - 1, min(max(count - TARGETS, 30), 174)).astype(int)]
+    unclipped = trace.unclipped.sum(1).min()
+    ranks = np.linspace(0, size - 1, min(max(count, 30), 174))
+    ranks = np.append(np.arange(5, 5 * TARGETS + 1, 5) % TARGETS / TARGETS * unclipped, ranks).astype(int)
     return np.hstack([np.argsort(trace.sizes[steps], 1)[:, ranks], *worst])
 
 
