@@ -219,7 +219,7 @@ def _sum(subject: Subject, run: Summed, settled: Conventions) -> Iterator[object
         elif width := _bin_width(terms, choices, nats[unit], terms.allowed(best)[DIM]):
             diagnosis, why = (
                 "wrong-decoder",
-                f"the decoder's bins are {width:g} times as wide as those of data in {best['data_range']}",
+                f"the bins are {width:g} times as wide as those of data in {best['data_range']}",
             )
         want = terms.values(best).sum(0) / (_BIT if unit == "bits" else 1)
         row = int((abs(run.got - want) / terms.allowed(best)).argmax())
@@ -244,7 +244,7 @@ def _bin_width(terms: _Terms, choices: list[Conventions], nats: Array, allowed: 
 def _prior(terms: _Terms, conventions: Conventions, nats: Array) -> Iterator[object]:
     """On a usual schedule L_T is far below the budget of the sum.
 
-    But the two rows that are predicted perfectly share the rounding of all else, so their difference shows it.
+    But the two perfectly predicted rows share the rounding of all else, so their difference shows it.
     """
     values, u = terms.values(conventions), max(ROUNDOFF[terms.run.dtype], CONFORMANT)
     if (values[0] > 2 * terms.allowed(conventions)).any():
@@ -256,11 +256,11 @@ def _prior(terms: _Terms, conventions: Conventions, nats: Array) -> Iterator[obj
     if visible and abs(got) < prior / 4:
         yield (
             "wrong-prior",
-            f"{OP} leaves out L_T: two rows whose L_T differ by {prior:.2g} nats, and that are otherwise alike, "
+            f"{OP} leaves out L_T: two rows that differ in L_T alone, by {prior:.2g} nats, "
             f"get bounds that differ by {got:.2g}",
         )
     elif not visible or abs(got - prior) > prior / 2:
         yield Note(
-            f"L_T is at most {values[0].max():.2g} nats on this schedule, too little to see whether {OP} has it. "
-            "A constructor that takes `betas` gets a schedule on which it shows"
+            f"L_T is at most {values[0].max():.2g} nats on this schedule, too little to see whether "
+            f"{OP} has it. A constructor that takes `betas` gets a schedule on which it shows"
         )

@@ -1,4 +1,4 @@
-"""Holds a training step to spec/training.md: its input, its target, its weight, and the steps that it draws."""
+"""Holds a training step to spec/training.md: its input, target and weight, and the steps that it draws."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -46,7 +46,7 @@ def check_training(subject: Subject, seen: Bag, earlier: Bag) -> Iterator[object
     prediction = subject.assumed(OP)["prediction"]
     for op in (op for op in _SAMPLERS if {op, OP} <= set(subject.methods)):
         if (other := subject.assumed(op)["prediction"]) != prediction:
-            text = f"{OP} is declared to train the model on {NAMES[prediction]}, but {op} to read it as {NAMES[other]}"
+            text = f"{OP} is declared to train on {NAMES[prediction]}, but {op} to read {NAMES[other]}"
             yield failure(OP, "declared", "", "prediction-mixup", text)
     noising = next((each for each in earlier.of(Failure, "q_sample") if each.worst), None)
     facts = Bag(tuple(fact for run in seen.of(Trained) for fact in _judged(subject, run, noising)))
@@ -134,7 +134,7 @@ def _wrong_level(subject: Subject, run: Trained, rows: Rows, got: Level, error: 
         )
         for each in (got, rows.level)
     )
-    text = f"{OP} tells the model {rows.labels[row]:g}, which stands for {wanted}, but gives it an input with {found}"
+    text = f"{OP} tells the model {rows.labels[row]:g}, which stands for {wanted}, but its input has {found}"
     if "noise_level" not in subject.methods and (rows.labels % 1).any():
         return Doubt(OP, f"{text}. If a label is not a step, say what it means in `noise_level`")
     for diagnosis, why, level in _slips(subject, run, rows):
@@ -194,7 +194,7 @@ def _noise(run: Trained, exact: bool) -> Iterator[object]:
     if 2 * chance < near < 0.9 and abs(sound.mean()) < 0.25:
         yield Doubt(
             OP,
-            f"the noise of {OP} is correlated within a row ({near:.2f}), as offset noise is. Check it without",
+            f"the noise of {OP} is correlated within a row ({near:.2f}), like offset noise. Check it without",
         )
     elif whole[:1].size >= 48 and (flaw := noise_flaw(whole, tolerance + 0.02)):
         yield "wrong-noise", flaw.of(f"the noise of {OP}").text
@@ -232,8 +232,8 @@ def _target(subject: Subject, run: Trained) -> Iterator[object]:
     elif not zero and np.ptp(losses) > 2.0**-10 * (min(run.off) - usual):
         yield Doubt(
             OP,
-            f"{OP} is {usual:.3g} where the model returns {target}, and changes from call to call, so it cannot be "
-            "seen whether it is least there. Name `t` and `noise`, or leave out any further term",
+            f"{OP} is {usual:.3g} where the model returns {target}, and changes from call to call, so it "
+            "cannot be seen whether it is least there. Name `t` and `noise`, or leave out further terms",
         )
     elif not zero and min(map(min, run.rivals.values())) < least - np.ptp(run.contested):
         yield Doubt(OP, f"{OP} is {usual:.3g} where the model returns {target}, and at times lower beside it")
@@ -265,7 +265,7 @@ def _lower(subject: Subject, run: Trained, lower: dict[Rival, list[float]], usua
     if found and rival.kind is not Kind.BLIND:
         return "prediction-mixup" if rival.kind is Kind.SIGN else "wrong-target", text
     if rival.kind is Kind.BLIND:
-        text = f"the target of {OP} does not hold the noise that is in the model's input, as when it is drawn afresh"
+        text = f"the target of {OP} is not made of the noise in the model's input, as when it is drawn afresh"
         return "wrong-target", f"{text}: an output that ignores the noise has less loss; {both}"
     text = f"{OP} is lower where the model returns {rival.name} than at its target: {both}"
     if prediction in ("velocity", "negative_velocity") and not np.allclose(
@@ -295,7 +295,7 @@ def _coverage(subject: Subject, run: Trained) -> Iterator[object]:
     if (low, high) == (1, total):
         return
     span = f"from {subject.step(low)} to {subject.step(high)}"
-    text = f"in {len(drawn):,} draws {OP} takes steps {span}, of those from {subject.step(1)} to {subject.step(total)}"
+    text = f"in {len(drawn):,} draws {OP} takes steps {span}, of {subject.step(1)} to {subject.step(total)}"
     counts = np.bincount(drawn.astype(np.int64))[low:]
     parts = [*np.array_split(counts, min(len(counts), 8)), counts[:8], counts[-8:]]
     even = all(abs(x.sum() - len(x) * counts.mean()) <= 5 * np.sqrt(len(x) * counts.mean()) for x in parts)

@@ -21,7 +21,7 @@ class Rows:
     level: Level
     error: Level  # how far rounding may have moved α and σ, and each product with them
 
-    def slack(self, x0: Array, noise: Array | float) -> Array:
+    def slack(self, x0: Array | float, noise: Array | float) -> Array:
         """How far rounding may have moved α x_0 + σ ε."""
         return np.asarray(self.error.signal * abs(x0) + self.error.noise * abs(noise))
 
@@ -54,7 +54,7 @@ def steps_of(subject: Subject, schedule: Schedule, labels: Array) -> Array:
             f"the model is told {outside[0]:g}, but steps run from {subject.step(1)} to "
             f"{subject.step(len(schedule))}. If a label is not a step, say what it means in `noise_level`",
         )
-    return t
+    return np.asarray(t)
 
 
 def roundoff(values: Array) -> float:

@@ -222,7 +222,7 @@ def vanishes(at_target: list[Asked], at_slack: list[float], off: list[float]) ->
 def _contest(
     trainer: _Trainer, at_target: list[Asked], zero: bool
 ) -> tuple[list[float], dict[Rival, list[float]]]:
-    """Each rival is tried once. Those that look lowest are tried often enough to be sure, as is the target."""
+    """Each rival is tried once. The lowest are tried often enough to be sure, as is the target."""
     subject = trainer.session.subject
     rivals, shape, rows = plan.rivals(subject.assumed(OP)), plan.row_shape(subject, 8), ROWS
     if zero:  # only a loss that can be negative could be lower
@@ -245,7 +245,8 @@ def _towards(rival: Rival | None, image: Array, conventions: Conventions) -> Off
     def offset(rows: Rows, epsilon: Array, slack: Array) -> Array:
         of_x0, of_epsilon = parts(rows.level, conventions)
         a, b, constant = rival.weights(rows.level, of_x0, of_epsilon) if rival else (of_x0, of_epsilon, 0)
-        return np.nan_to_num((a - of_x0) * image + (b - of_epsilon) * epsilon + constant, posinf=0, neginf=0)
+        moved: Array = (a - of_x0) * image + (b - of_epsilon) * epsilon + constant
+        return np.nan_to_num(moved, posinf=0, neginf=0)
 
     return offset
 
@@ -264,7 +265,7 @@ def _drawn(trainer: _Trainer, earlier: list[Asked]) -> Array:
         if not shared and np.array_equal(labels, found[-len(labels) :]):  # it has a fixed seed
             break
         found = np.append(found, labels)
-        if len(found) >= wanted or (found.min(), found.max()) == (1, total):
+        if len(found) >= wanted or np.ptp(found) == total - 1:
             break
     return found
 
@@ -288,18 +289,18 @@ def _observed(trainer: _Trainer) -> Trained:
     at_slack = trainer.losses(lambda rows, epsilon, slack: 2 * slack, _FEW)
     off = trainer.losses(lambda *_: 1.0, 3)
     alternating = trainer.losses(lambda rows, *_: (-1.0) ** np.indices(rows.x.shape).sum(0), 3)
-    contest = _contest(trainer, at_target, vanishes(at_target, at_slack, off))
+    contested, rivals = _contest(trainer, at_target, vanishes(at_target, at_slack, off))
     marked = {
         1.0: [trainer.ask(lambda *_: 1.0, batch, rank=rank) for batch in (0, 1) for rank in range(ROWS)]
     }
     # Min-SNR differs from a uniform weight only in the cleanest rows, which few batches have.
     marked[1.0] += [trainer.ask(lambda *_: 1.0, rank=0) for _ in range(12 * ("t" not in trainer.given))]
     for size in (0.125, 8.0):
-        marked[size] = [trainer.ask(lambda *_, size=size: size, rank=ROWS // 2)]  # type: ignore[misc]
+        marked[size] = [trainer.ask(lambda *_, size=size: size, rank=ROWS // 2)]
     drawn = _drawn(trainer, at_target)
     return Trained(
         *(trainer.case, trainer.schedule, trainer.dtype, trainer.given, known, large, at_target),
-        *(at_slack, off, alternating, *contest, marked, drawn, frozenset(trainer.changed)),
+        *(at_slack, off, alternating, contested, rivals, marked, drawn, frozenset(trainer.changed)),
     )
 
 

@@ -1,4 +1,4 @@
-"""What a training step and a whole bound are asked: the data, the labels, and the answers that the model gives."""
+"""What a training step and a whole bound are given: the data, the labels, and the model's answers."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from .subject import Subject
 ROWS = 16
 # Data of this size drowns the noise, so that an input shows α without its draws being known.
 LARGE = 2.0**12
-# A step of a uniform draw is missed with a chance of e⁻³², or e⁻¹⁶ at an end that rounding gives half a share.
+# A step of a uniform draw is missed with a chance of e⁻³², or e⁻¹⁶ at an end that has half a share.
 DRAWS_A_STEP = 32
 # What a label may mean where no table says: a share of the way, a step, a log-SNR, or σ.
 LABEL_RANGES = (
@@ -45,7 +45,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """An output, as its weights of x_0, of ε and of 1. They may depend on the level and on the target's two."""
+    """An output, as its weights of x_0, of ε and of 1. They follow from the level and the target's."""
 
     kind: Kind
     name: str
@@ -124,7 +124,7 @@ def images(shape: tuple[int, ...], data_range: list[float]) -> Array:
 
 
 def errors(schedule: Schedule, size: int) -> Callable[[Array, Array], Array]:
-    """Of x̂_0, by step and row. In the last row they grow with σ / α, so that late terms count and clipping shows."""
+    """Of x̂_0, by step and row. In the last row they grow with σ / α, so that clipping shows."""
     signal, noise = schedule.level(np.arange(len(schedule) + 1))
     scale = noise[:, None] * _ERRORS
     scale[:, FAR] /= np.maximum(signal, 2.0**-6)

@@ -121,7 +121,7 @@ def _from_object(target: Any, steps: int | None, dtypes: Sequence[str], code: st
         )
     elif isinstance(target, dict) or inspect.ismodule(target):
         target = scripts.subject_of(target if isinstance(target, dict) else vars(target), name_of(target))
-    elif isinstance(target, list | tuple) and target and all(map(_looks_like_subject, target)):
+    elif isinstance(target, list | tuple) and target and all(map(inspect.isclass, target)):
         return Resolved(list(target), code=code)  # the configurations of one subject
     if not inspect.isclass(target) and not _looks_like_subject(target):
         raise CannotRun(f"a {kind.__name__} is not a subject: it has none of {', '.join(ARGUMENTS)}")

@@ -28,6 +28,17 @@ def cdf(z):
     return (1 + torch.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z**3))) / 2
 
 
+def get_named_beta_schedule(name, total):
+    if name == "linear":
+        return np.linspace(0.1 / total, 20 / total, total)
+    signal = np.cos((np.arange(total + 1) / total + 0.008) / 1.008 * np.pi / 2) ** 2
+    return np.minimum(1 - signal[1:] / signal[:-1], 0.999)
+
+
+def space_timesteps(total, counts):
+    return set(np.linspace(0, total - 1, counts[0]).round().astype(int).tolist())
+
+
 class GaussianDiffusion:
     def __init__(self, *, betas, model_mean_type, model_var_type, loss_type):
         self.betas, self.mean_type, self.var_type = betas, model_mean_type, model_var_type
@@ -86,3 +97,39 @@ class GaussianDiffusion:
         last = torch.full((len(x_start),), len(self.betas) - 1)
         ab, zero = self.alphas_cumprod, torch.zeros(())
         return bits(kl(at(np.sqrt(ab), last) * x_start, at(np.log(1 - ab), last), zero, zero))
+
+    def _run(self, step, shape):
+        x = torch.randn(shape)
+        for index in reversed(range(len(self.betas))):
+            x = step(x, torch.full(shape[:1], index))["sample"]
+        return x
+
+    def p_sample_loop(self, model, shape, clip_denoised=True, device=None):
+        return self._run(lambda x, t: self.p_sample(model, x, t, clip_denoised), shape)
+
+    def ddim_sample_loop(self, model, shape, clip_denoised=True, device=None, eta=0.0):
+        return self._run(lambda x, t: self.ddim_sample(model, x, t, clip_denoised, eta), shape)
+
+    def training_losses(self, model, x_start, t, noise=None):
+        noise = torch.randn_like(x_start) if noise is None else noise
+        output = model(self.q_sample(x_start, t, noise), t)[:, : x_start.shape[1]]
+        target = noise if self.mean_type is ModelMeanType.EPSILON else x_start
+        return dict.fromkeys(("loss", "mse"), ((output - target) ** 2).flatten(1).mean(1))
+
+    def calc_bpd_loop(self, model, x_start, clip_denoised=True):
+        terms = [self._prior_bpd(x_start)]
+        for index in range(len(self.betas)):
+            t = torch.full((len(x_start),), index)
+            x_t = self.q_sample(x_start, t, torch.randn_like(x_start))
+            terms.append(self._vb_terms_bpd(model, x_start, x_t, t, clip_denoised)["output"])
+        return {"total_bpd": torch.stack(terms).sum(0)}
+
+
+class SpacedDiffusion(GaussianDiffusion):
+    def __init__(self, use_timesteps, *, betas, **settings):
+        self.kept = torch.tensor(sorted(use_timesteps))
+        ab = np.cumprod(1 - betas)[self.kept]
+        super().__init__(betas=1 - ab / np.append(1.0, ab[:-1]), **settings)
+
+    def _predict(self, model, x, t, clip_denoised):
+        return super()._predict(lambda x, t: model(x, self.kept[t]), x, t, clip_denoised)

@@ -1,7 +1,6 @@
 """`alphabar explain`, `init`, `vectors` and `bench`."""
 
 import inspect
-import json
 import os
 import runpy
 import shutil
@@ -68,34 +67,6 @@ def test_init_names_its_templates(cli):
     assert run.exit_code == 2
     assert "blank or gaussian-diffusion" in run.stderr
     assert not Path("subject.py").exists()
-
-
-@pytest.mark.parametrize(
-    ("settings", "slip", "diagnoses"),
-    [
-        (("EPSILON", "FIXED_LARGE"), "log_variance / 2) * noise", set()),
-        (("START_X", "LEARNED_RANGE"), "log_variance) * noise", {"variance-for-std", "log-variance-misused"}),
-    ],
-    ids=["right", "wrong"],
-)
-def test_the_gaussian_diffusion_template_on_torch(cli, settings, slip, diagnoses):
-    pytest.importorskip("torch")
-    library = Path(__file__).with_name("research_diffusion.py").read_text()
-    Path("improved_diffusion").mkdir()
-    Path("improved_diffusion/gaussian_diffusion.py").write_text(
-        library.replace("log_variance / 2) * noise", slip)
-    )
-    cli("init", "--template", "gaussian-diffusion")
-    text = Path("subject.py").read_text()
-    text = text.replace('= "EPSILON"', f'= "{settings[0]}"').replace('= "FIXED_LARGE"', f'= "{settings[1]}"')
-    Path("subject.py").write_text(text)
-
-    run = cli("check", "subject.py:Mine", "--json", "-")
-    (subject,) = json.loads(run.stdout)["subjects"]
-    assert run.exit_code == len(subject["findings"]) == bool(diagnoses)
-    assert all(each["op"] == "ddpm_step" and each["diagnosis"] in diagnoses for each in subject["findings"])
-    checked = {row["op"] for row in subject["coverage"] if row["checked"]}
-    assert checked >= {"q_sample", "q_posterior", "ddpm_step", "ddim_step", "vlb_term", "prior_term"}
 
 
 def test_vectors_exports_the_spec_and_keeps_what_a_user_changed(cli):
