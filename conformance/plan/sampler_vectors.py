@@ -153,7 +153,7 @@ class _Path:
             return list(noise / signal)
         if self.process != "flow":
             return [*_RATIOS, 0.0]
-        # Pure noise has no λ, which ball arithmetic needs for a higher order.
+        # Code treats λ at pure noise in several ways, so a method that reads λ starts just below it.
         pure = not METHODS[self.conventions["sampler"]].depth or self.conventions["clock"] == "sigma"
         return [1.0 if pure else _FLOW[0], *_FLOW[1:], 0.0]
 
