@@ -114,7 +114,8 @@ import numpy as np
 from subjects.training import RIGHT, WRONG
 
 def ask(message):
-    print(json.dumps(message, default=lambda x: {"shape": np.shape(x), "data": np.ravel(x).tolist()}), flush=True)
+    line = json.dumps(message, default=lambda x: {"shape": np.shape(x), "data": np.ravel(x).tolist()})
+    print(line, flush=True)
     return json.loads(sys.stdin.readline() or sys.exit())
 
 def array(x):

@@ -9,7 +9,7 @@ from ..conventions import TABLE_PREDICTIONS, Conventions
 from ..dtypes import ROUNDOFF, Array
 from ..facts import Doubt, Note, Shown
 from ..observe.labels import Rows
-from ..observe.training import OP, Asked, Trained
+from ..observe.training import OP, Asked, Trained, vanishes
 from ..oracle import elbo
 from ..oracle.predictions import estimates
 from ..oracle.tables import Tables
@@ -100,12 +100,15 @@ def weight_facts(subject: Subject, run: Trained) -> Iterator[object]:
 
     if (got < -allowed).any():
         yield "wrong-loss-weight", f"{OP} falls as the model's error grows at label {labels[got.argmin()]:g}"
+    elif 4 * (allowed < abs(got).max() / 4).sum() < len(got):
+        yield Note(f"the weight of {OP} was not checked: rounding in {run.dtype} hides it")
     elif found := first([x for x in named if declared in (None, x["weighting"])], "own", "normalised"):
         sizes = {size: each[0] for size, each in run.marked.items() if size != 1}
         growth = [(x.loss - floor) / found.of(subject, run, x) / (scale(found) or 1) for x in sizes.values()]
         powers = np.log(growth) / np.log(list(sizes))
         norm = next((f"L{n} " for n in (1, 2) if np.allclose(powers, n, atol=0.02)), "")
         norm = norm or "Huber " * bool(powers[0] > powers[1] + 0.02 > 0.9)
+        norm *= vanishes(run.at_target, run.at_slack, run.off)
         # The variance of a weight says nothing of the sampler's.
         conventions = {key: x for key, x in found.conventions.items() if key != "variance"}
         if telling and found.conventions != named[0] and scale(_Weight(named[0])):

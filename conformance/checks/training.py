@@ -65,7 +65,7 @@ def _judged(subject: Subject, run: Trained, noising: Failure | None) -> Iterator
         yield from (replace(x, root=noising) if caused and isinstance(x, Failure) else x for x in found)
         if any(isinstance(each, Failure | Doubt) for each in found):
             break
-    yield from (_fact(run, each) for each in _coverage(subject, run))
+    yield from (_fact(run, each) for each in (*_ignored_noise(run), *_coverage(subject, run)))
 
 
 def _fact(run: Trained, found: object) -> object:
@@ -95,7 +95,12 @@ def _slips(subject: Subject, run: Trained, rows: Rows) -> Iterator[tuple[str, st
 def _measured(asked: Asked) -> tuple[Level, Level] | None:
     """α and σ of each row, with their errors, if the rows are made of x_0 and the known noise."""
     rows = asked.rows
-    for noise in asked.noises if len(asked.x0) > 3 else ():
+    for noise in asked.noises:
+        if len(asked.x0) <= 3:  # too few numbers to read a level from, but enough to confirm one
+            error = rows.x - rows.level.signal * asked.x0 - rows.level.noise * noise
+            if (abs(error) <= rows.slack(asked.x0, noise)).all():
+                return rows.level, rows.error
+            continue
         basis = np.stack([asked.x0 + 0 * noise, noise], axis=-1)
         inverse = np.linalg.pinv(basis)
         fitted = inverse @ rows.x[..., None]
@@ -162,9 +167,7 @@ def _inputs(subject: Subject, run: Trained) -> Iterator[object]:
 
 
 def _noise(run: Trained, exact: bool) -> Iterator[object]:
-    """Noise that is given comes again in each call. Its own must not."""
-    calls = run.at_target[: 1 if "noise" in run.given else None]
-    calls = [each for each in calls if each.rows.x.shape == calls[0].rows.x.shape]
+    calls = [each for each in run.at_target if each.rows.x.shape == run.at_target[0].rows.x.shape]
     sigma, slack, z = (
         np.array(each)
         for each in zip(
@@ -211,6 +214,20 @@ def _noise(run: Trained, exact: bool) -> Iterator[object]:
         )
 
 
+def _ignored_noise(run: Trained) -> Iterator[object]:
+    """Code may deal the given noise out to other rows. Where the target keeps it, that is the fault to name."""
+    asked, lowest = run.known[0], min(run.rivals, key=lambda rival: float(np.median(run.rivals[rival])))
+    if "noise" not in run.given or lowest.kind is Kind.BLIND or len(asked.x0) < 64:
+        return
+    rest = asked.rows.x - np.outer(asked.rows.x @ asked.x0, asked.x0) / (asked.x0 @ asked.x0)
+    correlations = np.corrcoef(rest, asked.noises[0])[: len(rest), len(rest) :]
+    if rest.std() > 2.0**-10 and np.median(abs(correlations).max(1)) < 0.5:
+        yield (
+            "wrong-noise",
+            f"{OP} makes the model's input from other noise than the `noise` that it is given",
+        )
+
+
 def _target(subject: Subject, run: Trained) -> Iterator[object]:
     """TRAIN-2. A fault is an answer that has less loss than the target, in every call."""
     prediction = subject.assumed(OP)["prediction"]
@@ -223,13 +240,14 @@ def _target(subject: Subject, run: Trained) -> Iterator[object]:
     usual, slack, rounding = np.median(losses), np.quantile(run.at_slack, 0.75), 64 * ROUNDOFF[run.dtype]
     zero = vanishes(run.at_target, run.at_slack, run.off)
     # What rounding in the target could do. It is measured only where all calls get the same loss.
-    margin = 2 * slack if zero else abs(np.median(run.at_slack) - usual) * (np.ptp(losses) == 0)
+    margin = 2 * slack if zero else abs(run.at_slack[0] - losses[0]) * (np.ptp(run.at_slack) == 0)
     least = min(run.contested) - margin - rounding * abs(min(run.contested))
     if lower := {x: got for x, got in run.rivals.items() if len(got) == REPEATS and max(got) < least}:
         yield _lower(subject, run, lower, float(np.median(run.contested)))
     elif abs(np.median(run.off) - usual) <= rounding * abs(usual):
         yield "wrong-target", f"{OP} is {usual:.3g} whatever the model returns"
-    elif not zero and np.ptp(losses) > 2.0**-10 * (min(run.off) - usual):
+    elif not zero and np.median(abs(losses - usual)) > 2.0**-10 * abs(usual):
+        # Only a term that does not depend on the noise is surely no error in the target.
         yield Doubt(
             OP,
             f"{OP} is {usual:.3g} where the model returns {target}, and changes from call to call, so it "

@@ -26,7 +26,7 @@ OP = "training_loss"
 REPEATS = 14
 _FEW = 7
 _CONTEST_SIZE = 2**14
-_LEAST_SLACK = 2.0**-13
+_LEAST_SLACK, _MOST_SLACK = 2.0**-13, 2.0**-6
 _MOST_CALLS, _MOST_BATCHES, _MOST_MODEL_CALLS = 400, 24, 64
 
 # What to add to the target, from the rows of one call of the model, their ε and how far that may be off.
@@ -117,6 +117,7 @@ class _Trainer:
         x0: Array | None = None,
         replaced: bool = False,
         rank: int | None = None,
+        draw: int = 0,
     ) -> Asked:
         """With a rank, only one row is moved: that of this place in the order of their noise."""
         subject = self.session.subject
@@ -140,7 +141,7 @@ class _Trainer:
             epsilon = np.clip((rows.x - rows.level.signal * image) / noise, -1e3, 1e3)
             of_x0, of_epsilon = parts(rows.level, conventions)
             slack = abs(of_epsilon) * rows.slack(image, epsilon) / noise + rows.slack(epsilon, image)
-            moved = offset(rows, epsilon, np.minimum(slack, 8) + _LEAST_SLACK) + 0 * epsilon
+            moved = offset(rows, epsilon, np.minimum(slack, _MOST_SLACK) + _LEAST_SLACK) + 0 * epsilon
             if rank is not None:
                 if not marked:
                     row = int(np.argsort(rows.level.share[:, 0], kind="stable")[rank * len(rows.x) // ROWS])
@@ -149,14 +150,14 @@ class _Trainer:
             return np.reshape(of_x0 * image + of_epsilon * epsilon + moved, call.x_t.shape)
 
         arguments: dict[str, Any] = {"x0": x0}
-        numbers = exact_in_all(random_for("noise").standard_normal(x0.size)) if replaced or self.given else x0
+        numbers = _numbers(x0.size * (8 if replaced else "noise" in self.given), draw)
         if "noise" in self.given:
-            arguments["noise"] = numbers.reshape(x0.shape)
+            arguments["noise"] = numbers[: x0.size].reshape(x0.shape)
         if "t" in self.given:
             t = np.resize(self.batches[batch], len(x0))
             arguments["t"] = t[batch if rank is None else rank].item() if subject.scalar_t else t
         inject = replaced and "noise" not in self.given and self.session.driver.intercepts
-        calls = Calls(OP, self.dtype, [arguments], [Injection(numbers, 8 * x0.size)] if inject else None)
+        calls = Calls(OP, self.dtype, [arguments], [Injection(numbers, len(numbers))] if inject else None)
         replies = self.session.call(calls, self.case, f"on a batch of shape {x0.shape}", model)
         if not replies or complaints or replies[0].outcome != "ok":
             raise _Ended(next(iter(replies), None), *complaints[:1])
@@ -172,6 +173,11 @@ class _Trainer:
 
     def losses(self, offset: Offset, count: int, x0: Array | None = None) -> list[float]:
         return [self.ask(offset, x0=x0).loss for _ in range(count)]
+
+
+def _numbers(count: int, draw: int) -> Array:
+    """Enough that a second draw, of a perturbation or of a fresh target, gets other ones."""
+    return exact_in_all(random_for(f"noise-{draw}").standard_normal(count))
 
 
 def _losses(result: Any, shape: tuple[int, ...]) -> Array:
@@ -281,7 +287,7 @@ def _attempts(trainer: _Trainer, **options: Any) -> Iterator[Asked]:
 def _observed(trainer: _Trainer) -> Trained:
     if "t" in trainer.given:
         trainer.batches = _label_batches(trainer)
-    at_target = [trainer.ask() for _ in range(_FEW)]
+    at_target = [trainer.ask(draw=draw) for draw in range(_FEW)]
     known = [trainer.ask(batch=batch, replaced=True) for batch in (0, 1)]
     large = list(
         _attempts(trainer, x0=plan.LARGE * plan.data(plan.row_shape(trainer.session.subject, 8), ROWS))

@@ -12,7 +12,10 @@ PLANTED = {
     "cosine/wrong-schedule": ("0.008) / 1.008", "0.08) / 1.08"),
     "wrong-target": ("target = noise if", "target = x_start + noise if"),
     "wrong-noise": ("torch.randn_like(x_start) if", "torch.rand_like(x_start) if"),
-    "p_sample_loop/wrong-label": ("self.p_sample(model, x", "self.p_sample(lambda x, t: model(x, t // 2), x"),
+    "p_sample_loop/wrong-landing": (
+        "self.p_sample(model, x, t, clip_denoised),",
+        "{'sample': self.p_sample(model, x, t, clip_denoised)['pred_xstart']},",
+    ),
     "ddim_sample_loop/missing-noise": ("clip_denoised, eta), shape", "clip_denoised), shape"),
     "wrong-prior": ("[self._prior_bpd(x_start)]", "[]"),
 }
@@ -24,6 +27,7 @@ def checked(cli, settings=(), slips=()):
         assert old in library
         library = library.replace(old, new)
     Path("improved_diffusion").mkdir()
+    Path("improved_diffusion/__init__.py").touch()
     Path("improved_diffusion/gaussian_diffusion.py").write_text(library)
     Path("improved_diffusion/respace.py").write_text("from .gaussian_diffusion import *")
     cli("init", "--template", "gaussian-diffusion")

@@ -16,6 +16,8 @@ def col(values):
 
 
 class Train:
+    sweep_schedules = ()  # a short schedule shows most; `fixed` gives the linear one
+
     def __init__(self, betas):
         self.bar = np.cumprod(1 - betas.astype(np.float32))
         self.rng = np.random.default_rng()
@@ -133,6 +135,7 @@ RIGHT = {
     "optional": (train(*OPTIONAL), UNIFORM),
     "hidden-noise": (fixed(train(*HIDDEN)), UNIFORM),
     "x0": (train(*X0, prediction="x0"), UNIFORM),
+    "every-schedule": (edited(train(*V, prediction="v"), sweep_schedules=None), UNIFORM),
     "v-min-snr": (
         train(*V, WEIGHT, "np.minimum(snr, 5) / (snr + 1)", prediction="v"),
         {"weighting": "min_snr"},
@@ -145,6 +148,9 @@ RIGHT = {
     ),
     "elbo": (train(*ELBO), {"weighting": "elbo"}),
     "unnamed-weight": (train(WEIGHT, "1 / (1 + snr)"), {}),
+    "further-term": (train(*GIVEN, ".mean()", ".mean() + s.mean()"), UNIFORM),
+    "two-draws": (train(NOISE, "noise = self.rng.standard_normal((2, *x0.shape)).sum(0) / 2**0.5"), UNIFORM),
+    "points": (edited(train("col(", "np.vstack("), data_shape=(2,)), UNIFORM),
     "one-step-a-batch": (train("len(x0))", "1).repeat(len(x0))"), UNIFORM),
     "logit-normal-steps": (
         train(DRAW, "t = (len(self.bar) / (1 + np.exp(self.rng.normal(size=len(x0))))).astype(int)"),
@@ -205,13 +211,14 @@ WRONG = {
         "wrong-label",
     ),
     "variance-for-std": (train("s * noise", "s * s * noise"), "variance-for-std"),
+    "given-noise-ignored": (train(*GIVEN[:4]), "wrong-noise"),
     "uniform-noise": (train("standard_normal", "random"), "wrong-noise"),
     "one-noise-a-batch": (train("(x0.shape,", "(x0.shape[1:],"), "wrong-noise"),
     "no-top-step": (fixed(train("len(self.bar),", "len(self.bar) - 1,")), "undrawn-steps"),
     "no-first-step": (train("integers(0", "integers(1"), "undrawn-steps"),
     "epsilon-weight-on-v": (fixed(train(*V, *MIN_SNR, prediction="v")), "wrong-loss-weight"),
     "max-for-min": (train(WEIGHT, "np.maximum(snr, 5) / snr", weighting="min_snr"), "wrong-loss-weight"),
-    "weight-left-out": (train(weighting="min_snr"), "wrong-loss-weight"),
+    "weight-left-out": (fixed(train(weighting="min_snr")), "wrong-loss-weight"),
     "weights-crossed": (
         train(*GIVEN, *MIN_SNR, "weight * error**2", "weight * (error**2).mean((1, 2, 3))"),
         "wrong-broadcast",
@@ -237,6 +244,7 @@ DOUBTFUL = {
     "rescaled-data": (train("    a, s =", "    x0 = 2 * x0\n    a, s ="), "rescales"),
     "rescaled-from-unit-range": (train("    a, s =", "    x0 = 2 * x0 - 1\n    a, s ="), "rescales"),
     "offset-noise": (train(NOISE, NOISE + " + 0.5 * self.rng.normal(size=(len(x0), 3, 1, 1))"), "offset"),
+    "perturbed-input": (train("s * noise", f"s * (noise + 0.1 * {FRESH})"), "changes from call to call"),
     "label-as-a-share": (train("model(x_t, t)", "model(x_t, t / 1000)"), "noise_level"),
     "some-steps": (bits("range(len(self.bar))", "range(0, len(self.bar), 3)"), "take all"),
 }
