@@ -61,13 +61,13 @@ def weight_facts(subject: Subject, run: Trained) -> Iterator[object]:
     """Up to a constant, since a loss may be a mean or a sum. A failure is its diagnosis and its sentence."""
     asked, losses = run.marked[1.0], [each.loss for each in run.at_target]
     floor = np.median(losses)
-    got = np.array([each.loss for each in asked]) - floor
+    got = np.array([each.loss - each.base for each in asked])
     labels, signal, noise = np.transpose(
         [[x.rows.labels[x.marked], *(part[x.marked, 0] for part in x.rows.level)] for x in asked]
     )
     hidden = np.array([(x.rows.slack(1.0, 1.0) / x.rows.level.noise).max() for x in asked])
-    error = 2 * (max(run.at_slack) - floor + np.ptp(losses)) + 16 * ROUNDOFF[run.dtype] * abs(floor)
-    allowed = abs(error) + (_TOLERANCE + 4 * hidden) * abs(got) + hidden**2 * np.median(abs(got))
+    error = 2 * (abs(max(run.at_slack) - floor) + np.ptp(losses)) + 16 * ROUNDOFF[run.dtype] * abs(floor)
+    allowed = error + (_TOLERANCE + 4 * hidden) * abs(got) + hidden**2 * np.median(abs(got))
 
     def scale(weight: _Weight) -> float | None:
         """The constant with which it gives the losses, if there is one."""
@@ -104,7 +104,7 @@ def weight_facts(subject: Subject, run: Trained) -> Iterator[object]:
         yield Note(f"the weight of {OP} was not checked: rounding in {run.dtype} hides it")
     elif found := first([x for x in named if declared in (None, x["weighting"])], "own", "normalised"):
         sizes = {size: each[0] for size, each in run.marked.items() if size != 1}
-        growth = [(x.loss - floor) / found.of(subject, run, x) / (scale(found) or 1) for x in sizes.values()]
+        growth = [(x.loss - x.base) / found.of(subject, run, x) / (scale(found) or 1) for x in sizes.values()]
         powers = np.log(growth) / np.log(list(sizes))
         norm = next((f"L{n} " for n in (1, 2) if np.allclose(powers, n, atol=0.02)), "")
         norm = norm or "Huber " * bool(powers[0] > powers[1] + 0.02 > 0.9)

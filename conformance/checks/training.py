@@ -215,7 +215,7 @@ def _noise(run: Trained, exact: bool) -> Iterator[object]:
 
 
 def _ignored_noise(run: Trained) -> Iterator[object]:
-    """Code may deal the given noise out to other rows. Where the target keeps it, that is the fault to name."""
+    """Code may deal the noise out to other rows. Where only the target has it, that fault is named."""
     asked, lowest = run.known[0], min(run.rivals, key=lambda rival: float(np.median(run.rivals[rival])))
     if "noise" not in run.given or lowest.kind is Kind.BLIND or len(asked.x0) < 64:
         return
@@ -224,7 +224,7 @@ def _ignored_noise(run: Trained) -> Iterator[object]:
     if rest.std() > 2.0**-10 and np.median(abs(correlations).max(1)) < 0.5:
         yield (
             "wrong-noise",
-            f"{OP} makes the model's input from other noise than the `noise` that it is given",
+            f"{OP} makes the model's input from other noise than the `noise` it is given",
         )
 
 
@@ -251,7 +251,9 @@ def _target(subject: Subject, run: Trained) -> Iterator[object]:
         yield Doubt(
             OP,
             f"{OP} is {usual:.3g} where the model returns {target}, and changes from call to call, so it "
-            "cannot be seen whether it is least there. Name `t` and `noise`, or leave out further terms",
+            "cannot be seen whether it is least there. Look at the target, and leave out any further term"
+            + ", or name `t`"
+            * ("t" not in run.given),
         )
     elif not zero and min(map(min, run.rivals.values())) < least - np.ptp(run.contested):
         yield Doubt(OP, f"{OP} is {usual:.3g} where the model returns {target}, and at times lower beside it")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Asked:
     losses: Array  # one, or one a row
     noises: tuple[Array, ...]  # what its noise is, if it uses what it was given or its draws were replaced
     marked: int | None  # the row whose output alone was moved
+    base: float = 0.0  # and the loss if it is not
 
     @property
     def loss(self) -> float:
@@ -295,18 +296,37 @@ def _observed(trainer: _Trainer) -> Trained:
     at_slack = trainer.losses(lambda rows, epsilon, slack: 2 * slack, _FEW)
     off = trainer.losses(lambda *_: 1.0, 3)
     alternating = trainer.losses(lambda rows, *_: (-1.0) ** np.indices(rows.x.shape).sum(0), 3)
-    contested, rivals = _contest(trainer, at_target, vanishes(at_target, at_slack, off))
-    marked = {
-        1.0: [trainer.ask(lambda *_: 1.0, batch, rank=rank) for batch in (0, 1) for rank in range(ROWS)]
-    }
+    zero = vanishes(at_target, at_slack, off)
+    contested, rivals = _contest(trainer, at_target, zero)
+
+    def moved(size: float, batch: int, rank: int) -> Asked:
+        """A further term may depend on the steps."""
+        anew = "t" in trainer.given and not zero
+        bases = [trainer.ask(batch=batch, rank=rank)] if anew else at_target
+        asked = trainer.ask(lambda *_: size, batch, rank=rank)
+        return replace(asked, base=float(np.median([each.loss for each in bases])))
+
+    marked = {1.0: [moved(1.0, batch, rank) for batch in (0, 1) for rank in range(ROWS)]}
     # Min-SNR differs from a uniform weight only in the cleanest rows, which few batches have.
-    marked[1.0] += [trainer.ask(lambda *_: 1.0, rank=0) for _ in range(12 * ("t" not in trainer.given))]
-    for size in (0.125, 8.0):
-        marked[size] = [trainer.ask(lambda *_, size=size: size, rank=ROWS // 2)]
+    marked[1.0] += [moved(1.0, 0, 0) for _ in range(12 * ("t" not in trainer.given))]
+    marked |= {size: [moved(size, 0, ROWS // 2)] for size in (0.125, 8.0)}
     drawn = _drawn(trainer, at_target)
     return Trained(
-        *(trainer.case, trainer.schedule, trainer.dtype, trainer.given, known, large, at_target),
-        *(at_slack, off, alternating, contested, rivals, marked, drawn, frozenset(trainer.changed)),
+        trainer.case,
+        trainer.schedule,
+        trainer.dtype,
+        trainer.given,
+        known,
+        large,
+        at_target,
+        at_slack,
+        off,
+        alternating,
+        contested,
+        rivals,
+        marked,
+        drawn,
+        frozenset(trainer.changed),
     )
 
 
