@@ -7,12 +7,18 @@ from alphabar.backends import Diffusion, Flow
 
 from .backends import METHODS
 
+# These act only with another setting, so their defaults are not declared.
+_DETAILS = ("dynamic_quantile", "dynamic_max", "clipped_epsilon", "offset", "snr_gamma")
+
 
 class _Process:
     def __init__(self, process: Diffusion | Flow) -> None:
         self.process = process
         self.framework, self.dtypes = process.backend.name, (process.dtype,)
-        self.conventions = dataclasses.asdict(process.conventions)
+        settings, defaults = map(dataclasses.asdict, (process.conventions, type(process.conventions)()))
+        self.conventions = {
+            key: x for key, x in settings.items() if key not in _DETAILS or x != defaults[key]
+        }
 
 
 class _Flow(_Process):
