@@ -191,7 +191,7 @@ def explain(
 def init(
     file: Annotated[Path, Argument(metavar="FILE", help="It is never overwritten.")] = Path("subject.py"),
     template: Annotated[
-        str, Option(metavar="NAME", help="blank, or gaussian-diffusion for OpenAI's class of that name.")
+        str, Option(metavar="NAME", help="blank, k-diffusion, or gaussian-diffusion for OpenAI's class.")
     ] = "blank",
 ) -> int:
     """Write a commented subject to fill in."""

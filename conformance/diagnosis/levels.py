@@ -48,7 +48,8 @@ def on_curve(placement: Placement, step: int) -> bool:
     got, allowed = placement.carried.level.at(step), placement.carried.allowed.at(step)
     if placement.curve is None or not (got.noise > 0 and got.signal > 0):
         return False
-    return bool(abs(placement.curve.at(got.share).signal - got.signal) <= allowed.signal + allowed.noise)
+    nearest, want = np.array(placement.curve.at(got.share)), np.array(placement.levels.at(step + 1))
+    return bool(abs(nearest - got).max() <= min(allowed.signal + allowed.noise, abs(want - got).max() / 4))
 
 
 def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:

@@ -120,12 +120,13 @@ def reuses_output(comparison: Comparison, rows: Array) -> bool:
     case = comparison.case.rows(rows)
     if "noise" not in case.inputs:
         return False
-    guess = case.given(noise=case.inputs["output"]).floats(comparison.conventions)
-    tolerated = comparison.allowed[rows] + abs(guess - comparison.want[rows]) / 200
-    return (
-        bool((abs(comparison.answers.got[rows] - guess) <= tolerated)[:, :4].all())
-        and comparison.bad[rows, :4].any()
-    )
+    reused, got = case.given(noise=case.inputs["output"]), comparison.answers.got[rows]
+    for variance in dict.fromkeys((comparison.conventions["variance"], "beta", "beta_tilde")):
+        guess = reused.floats(comparison.conventions | {"variance": variance})
+        tolerated = comparison.allowed[rows] + abs(guess - comparison.want[rows]) / 200
+        if (abs(got - guess) <= tolerated)[:, :4].all():
+            return bool(comparison.bad[rows, :4].any())
+    return False
 
 
 def lacks_noise(comparison: Comparison, rows: Array) -> bool:

@@ -243,7 +243,8 @@ def ended(placement: Placement) -> Placement:
     on_curve = (placement.curve or Curve(0)).at(Level(signal, noise).share)
     doubt = 2 * (allowed.signal + allowed.noise)
     lower = 0 < noise / signal <= (1 + doubt) * placement.levels.noise[-2] / placement.levels.signal[-2]
-    added = abs(signal - 1) <= doubt and abs(noise - placement.trace.weights.of_noise[0, -1]) <= doubt
+    fresh = placement.trace.weights.of_noise[0, -1]
+    added = fresh > 0 and abs(signal - 1) <= doubt and abs(noise - fresh) <= doubt
     if (
         added  # noise on top of the sample is no level
         or not lower
@@ -388,4 +389,13 @@ def place_all(
             real[told] = found
         elif not real:
             break
-    return [(run, found) for run, told in placed if (found := real.get(told, told))]
+    return _ended_alike([(run, found) for run, told in placed if (found := real.get(told, told))])
+
+
+def _ended_alike(placed: list[tuple[Run, Placement]]) -> list[tuple[Run, Placement]]:
+    """A run may be too rough to tell a very low end from clean data, where another has shown that end."""
+    low = [x for _, x in placed if x.table is None and x.levels.noise[-1] > 0 and x.ends_well]
+    if not low:
+        return placed
+    end = min(low, key=lambda each: each.errors.noise[-1]).bounded.at(np.s_[-1:])
+    return [(run, min(x, x.ending(end), key=_end_miss) if x.levels.noise[-1] == 0 else x) for run, x in placed]
