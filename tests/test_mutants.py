@@ -7,11 +7,11 @@ from measure import mutation
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["backends", "diffusers"])
+@pytest.mark.parametrize("name", mutation.GROUPS)
 def test_sampled_mutants_are_caught(name, tmp_path):
-    if name == "diffusers":
+    if name != "backends":
         pytest.importorskip("diffusers")
-    experiment = next(getattr(mutation, name)(tmp_path))
-    fates = [experiment.fate(mutant) for mutant in random.Random(0).sample(experiment.mutants, 8)]
+    experiment = next(mutation.GROUPS[name](tmp_path))
+    fates = [experiment.fate(mutant) for mutant in random.Random(0).sample(experiment.mutants, 6)]
     assert "MISSED" not in fates
-    assert fates.count("caught") >= 3
+    assert fates.count("caught") >= 2

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from subjects import edited, samplers
 from subjects.right import cosine
 from subjects.styles import box_muller, col
 
@@ -61,6 +62,10 @@ class Style:
     variance: str
     clip: float | None
     noise: str
+    methods: str
+    spacing: str
+    steps: int
+    guidance: float
 
 
 styles = st.builds(
@@ -76,6 +81,10 @@ styles = st.builds(
     variance=st.sampled_from(["beta_tilde", "beta"]),
     clip=st.sampled_from([None, None, 1.0, 3.0]),
     noise=st.sampled_from(["given"] * 12 + ["own"] * 6 + ["hidden"]),
+    methods=st.sampled_from(["steps", "steps", "ddpm loop", "ddim loop", "elbo"]),
+    spacing=st.sampled_from(["leading", "trailing", "linspace"]),
+    steps=st.integers(1, 40),
+    guidance=st.sampled_from([1.0, 1.0, 7.5]),
 )
 
 
@@ -161,11 +170,108 @@ def subject_of(schedule, style):
             noise = np.random.standard_normal(x_t.shape) if style.noise == "own" else box_muller(x_t.shape)
             return super().ddpm_step(x_t, output, t, s, noise.astype(x_t.dtype))
 
-    return Generated if style.noise == "given" else OwnNoise
+    def draw(shape):
+        return (box_muller(shape) if style.noise == "hidden" else np.random.standard_normal(shape)).astype(dtype)
+
+    class Loop(Generated):
+        q_sample = q_posterior = ddpm_step = ddim_step = None
+        step_counts = (min(style.steps, len(schedule)),)
+
+        def timesteps(self, steps):
+            total, i = len(schedule), np.arange(steps)
+            trailing = total - 1 - i * total // steps
+            linspace = np.linspace(total - 1, 0, steps).round().astype(int)
+            return {"leading": i[::-1] * (total // steps), "trailing": trailing, "linspace": linspace}[style.spacing]
+
+        def loop(self, model, shape, steps, step, **options):
+            x, labels = draw(shape), self.timesteps(steps)
+            for t, s in zip(labels, [*labels[1:], -1], strict=True):
+                t, s = np.full(len(x), t), np.full(len(x), s)
+                output = model(x, t)
+                if style.guidance != 1:
+                    output = output + dtype(style.guidance - 1) * (output - model(x, t, None))
+                x = step(self, x, output, t, s, noise=draw(shape), **options)
+            return x
+
+    class DDPMLoop(Loop):
+        def sample(self, model, shape, steps):
+            return self.loop(model, shape, steps, Generated.ddpm_step)
+
+    class DDIMLoop(Loop):
+        def sample(self, model, shape, steps, eta):
+            return self.loop(model, shape, steps, Generated.ddim_step, eta=eta)
+
+    class Elbo(Generated):
+        q_sample = q_posterior = ddpm_step = ddim_step = None
+        dtypes = (style.dtype if "16" not in style.dtype else "float32",)
+        conventions = Generated.conventions | {"decoder": "gaussian", "elbo_clip": style.clip}
+
+        def prior_term(self, x0):
+            a = self.ab[-1]
+            return ((a * x0**2 - a - np.log(1 - a)) / 2).reshape(len(x0), -1).mean(1).astype(x0.dtype)
+
+        def vlb_term(self, x0, x_t, output, t):
+            a, _, _, beta, tilde = self.levels(t, t - 1)
+            variance = col(np.where((t == 0) | (style.variance == "beta"), beta, tilde), x0)
+            gap = self.mean(x0, x_t, t, t - 1) - self.mean(self.x0(a, x_t, output), x_t, t, t - 1)
+            ratio = col(tilde, x0) / variance
+            rest = np.where(col(t, x0) == 0, np.log(2 * np.pi * variance), ratio - 1 - np.log(ratio))
+            return ((gap**2 / variance + rest) / 2).reshape(len(x0), -1).mean(1).astype(x0.dtype)
+
+    dtype = DTYPES[style.dtype]
+    steps = Generated if style.noise == "given" else OwnNoise
+    return {"steps": steps, "ddpm loop": DDPMLoop, "ddim loop": DDIMLoop, "elbo": Elbo}[style.methods]
 
 
-@pytest.mark.parametrize("count", [30, pytest.param(1000, marks=pytest.mark.slow)])
-def test_generated_subjects_conform(count):
+@st.composite
+def formulas(draw):
+    schedule, style = draw(schedules()), draw(styles)
+    # A loop has to start at the top, where ε says nothing if ᾱ is zero; and 16 bits overflow near there.
+    if "loop" in style.methods and style.prediction == "epsilon" and np.prod(1 - schedule) < 1e-6:
+        style.prediction = "v"
+    return (len(schedule), schedule[[0, -1]], style), subject_of(schedule, style)
+
+
+@st.composite
+def solvers(draw):
+    """A solver in y = x / α and s = σ / α, on any process, list and label."""
+    name, base, members = draw(st.sampled_from(SOLVERS))
+    process = draw(st.sampled_from(["plain", "flow", "table", "rounded table"]))
+    top, bottom = draw(st.floats(5, 14.6 if "table" in process else 150)), draw(st.floats(0.0292, 0.045))
+    rho, steps = draw(st.sampled_from([1.5, 3, 7, 100])), draw(st.one_of(st.integers(1, 8), st.integers(9, 60)))
+    members = members | {"levels": lambda self, n: samplers.karras(n, top, bottom, rho), "step_counts": (steps,)}
+    if "eta" in members:
+        members["eta"] = draw(st.sampled_from([1.0, 1.0, 0.5, 0.37]))
+    if "table" in process:
+        subject = samplers.on_table(base, *[samplers.ROUNDED] * (process != "table"), **members)
+    elif process == "flow":
+        members["wrapped"] = lambda self, model: lambda y, s: (y - s * model(y / (1 + s), s / (1 + s))) / (1 + s)
+        subject = edited(base, noise_level=samplers.Flow.noise_level, conventions={"prediction": "velocity"}, **members)
+    else:
+        subject = edited(base, **members)
+    return (name, process, top, bottom, rho, steps, members.get("eta")), subject
+
+
+SOLVERS = [
+    ("euler", samplers.Euler, {}),
+    ("ancestral", samplers.Ancestral, {"eta": 1}),
+    ("heun", samplers.Heun, {}),
+    ("dpm2", samplers.Dpm2, {}),
+    ("dpm2 ancestral", samplers.Dpm2, {"eta": 1}),
+    ("2s ancestral", edited(samplers.Dpm2, *samplers.TWO_S), {"eta": 1}),
+    ("2m", samplers.Multistep, {}),
+    ("2m sde", samplers.Multistep, {"eta": 1}),
+    ("3m", samplers.Multistep, {"order": 3}),
+    ("3m sde", samplers.Multistep, {"order": 3, "eta": 1}),
+    ("lms", samplers.Lms, {}),
+]
+
+
+@pytest.mark.parametrize("count", [25, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("generated", [formulas(), solvers()], ids=["formulas", "solvers"])
+def test_generated_subjects_conform(generated, count):
+    rejected = []
+
     @settings(
         max_examples=count,
         derandomize=True,
@@ -174,9 +280,12 @@ def test_generated_subjects_conform(count):
         suppress_health_check=list(HealthCheck),
         phases=["generate"],
     )
-    @given(schedules(), styles)
-    def conforms(schedule, style):
-        (report,) = alphabar.check(subject_of(schedule, style)).subjects
-        assert report.verdict == "conforms", [(finding.message, finding.worst) for finding in report.findings]
+    @given(generated)
+    def check(pair):
+        description, subject = pair
+        (report,) = alphabar.check(subject).subjects
+        if report.verdict != "conforms":
+            rejected.append((description, [finding.message for finding in report.findings] or report.error))
 
-    conforms()
+    check()
+    assert not rejected, "\n".join(map(str, rejected))

@@ -112,7 +112,7 @@ def subjects() -> list[type]:
                 "variance_type": variance,
                 "clip_sample": bool((i + j) % 2),
             }
-            parts.append(part("DDPMScheduler", config, DDPM, AnyBetas, **(_FEW | {"step_counts": (7, 2)})))
+            parts.append(part("DDPMScheduler", config, DDPM, AnyBetas, **(_FEW | {"step_counts": (12, 7, 2)})))
         for kind, config in ((DDIM, {"set_alpha_to_one": False}), (RederivingDDIM, {})):
             parts.append(
                 part(
@@ -120,7 +120,7 @@ def subjects() -> list[type]:
                     config | {"prediction_type": prediction},
                     kind,
                     AnyBetas,
-                    **(_FEW | {"step_counts": (7, 2)}),
+                    **(_FEW | {"step_counts": (12, 7, 2)}),
                 )
             )
         parts.append(part("DDIMInverseScheduler", {"prediction_type": prediction}, Inverse, AnyBetas, **_FEW))

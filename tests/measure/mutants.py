@@ -4,6 +4,7 @@ import ast
 import contextlib
 import copy
 import gc
+import re
 import types
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,9 +75,13 @@ def _swap(node):
     return True
 
 
-def mutants_of(module):
+def mutants_of(module, functions=None):
+    """Of the whole module, or of the functions whose names match a pattern."""
     path = module.__file__
-    for index, node in enumerate(ast.walk(ast.parse(Path(path).read_text()))):
-        if _swap(changed := copy.copy(node)):
+    tree = ast.parse(Path(path).read_text())
+    chosen = [x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef) and re.search(functions or "", x.name)]
+    inside = {node for function in chosen for node in ast.walk(function)}
+    for index, node in enumerate(ast.walk(tree)):
+        if (functions is None or node in inside) and _swap(changed := copy.copy(node)):
             where = f"{Path(path).name}:{node.lineno}"
             yield Mutant(path, index, f"{where}: {ast.unparse(node)}  ->  {ast.unparse(changed)}")

@@ -117,3 +117,21 @@ def scheduler_results(name):
                         results.append(scheduler.step(given, t, x, **options).prev_sample.numpy())
                 # The step's mean and spread: noise that it draws itself is as good with either sign.
                 yield from (results[0] + results[1], abs(results[0] - results[1]))
+
+
+def loop_results(subject, sign=1):
+    """Every input of the model and the sample, in a pipeline's loop at one of the subject's step counts."""
+    import torch
+
+    draws, states = torch.Generator().manual_seed(5), []
+
+    def model(x, t):
+        states.append(x.numpy().copy())
+        return torch.sin(2 * x + t / 50)
+
+    def draw(shape=None, *_, size=None, randn=torch.randn, **__):
+        return randn(size or shape, generator=draws) * (sign if states else 1)
+
+    with mock.patch.object(torch, "randn", draw):
+        sample = subject("float32", "cpu").sample(model, (2, 3, 4, 4), subject.step_counts[0])
+    return [np.array(each, float) for each in (*states, sample.numpy())]
