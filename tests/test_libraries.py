@@ -17,7 +17,7 @@ KNOWN = {
         {
             "DDIMScheduler/wrong-landing": "with N = 30, step 999 lands on 966, but the next timestep is 965",
             "DDIMScheduler/bad-timesteps": "62 steps",
-            "DDPMScheduler/bad-timesteps": "61 other N",
+            "DDPMScheduler/bad-timesteps": "62 steps",
             "DDPMScheduler/log-variance-misused": "nan",
             "DDIMScheduler/not-finite": "from 999 to 979",
             "DDPMScheduler/low-precision-table": "the weight of the noise is 0,",
@@ -27,6 +27,20 @@ KNOWN = {
             "DDIMInverseScheduler/wrong-landing": "starts from 933",
             "DDPMParallelScheduler/wrong-landing": "lands on 966",
             "DDIMParallelScheduler/wrong-landing": "lands on 966",
+            "PNDMScheduler/sample-exception": "at N = 1",
+            "PNDMScheduler/wrong-solver-weight": "blended before they become ε",
+            "PNDMScheduler/wrong-landing": "step 999 lands on 899, but the next timestep is 888",
+            "DPMSolverMultistepScheduler/sample-exception": "IndexError",
+            "DPMSolverMultistepScheduler/not-finite": "nan",
+            "DPMSolverMultistepScheduler/wrong-solver-weight": "third-order term has the wrong sign",
+            "UniPCMultistepScheduler/sample-exception": "AssertionError",
+            "UniPCMultistepScheduler/not-finite": "nan",
+            "DEISMultistepScheduler/sample-exception": "IndexError",
+            "DEISMultistepScheduler/not-finite": "nan",
+            "DEISMultistepScheduler/stops-short": "0.80",
+            "SASolverScheduler/stops-short": "0.80",
+            "EulerDiscreteScheduler/wrong-noise-level": "14.458 for each unit of signal, but should have 7.8399",
+            "FlowMatchEulerDiscreteScheduler/not-finite": "with N = 1",
         },
     ),
     "monai": (
@@ -42,7 +56,7 @@ KNOWN = {
         },
     ),
     "denoising-diffusion-pytorch": ("2.3.4", {"GaussianDiffusion/not-finite": "from 999"}),
-    "azula": ("0.11.1", {}),
+    "azula": ("0.11.1", {"REABSampler/wrong-solver-weight": "x_0"}),
 }
 
 
@@ -69,9 +83,9 @@ def test_findings_of(library, run_script):
     for finding in report.findings:
         assert known[finding.id] in finding.message
         assert "alphabar" not in finding.reproduction
-    assert run_script(*(finding.reproduction for finding in report.findings)) == ["AssertionError"] * len(
-        known
-    )
+    raised = run_script(*(finding.reproduction for finding in report.findings))
+    for finding, error in zip(report.findings, raised, strict=True):
+        assert error == "AssertionError" or f"raises {error}" in finding.message, finding.id
     verdicts = {each.label: each.verdict for each in report.configurations}
     assert sum(verdict == "conforms" for verdict in verdicts.values()) > len(verdicts) / 2
     if library == "diffusers":
@@ -110,17 +124,17 @@ def test_a_diffusers_model_folder_at_the_users_step_count(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (STABLE_DIFFUSION | {"_class_name": "PNDMScheduler"}, "PNDMScheduler is outside the spec"),
+        (STABLE_DIFFUSION | {"_class_name": "AmusedScheduler"}, "its data is not continuous"),
+        (STABLE_DIFFUSION | {"_class_name": "EulerScheduler"}, "did you mean"),
         (STABLE_DIFFUSION | {"num_train_timesteps": 10**9}, "1 to 1,000,000"),
-        (STABLE_DIFFUSION | {"beta_end": None}, "beta_end is None"),
+        (STABLE_DIFFUSION | {"beta_end": None}, "diffusers refuses the settings"),
         (STABLE_DIFFUSION | {"clip_sample": "false"}, "clip_sample is 'false'"),
         ({"beta_start": 0.1}, "no _class_name"),
         ([1, 2], "is not a scheduler's configuration"),
     ],
 )
 def test_a_configuration_that_cannot_be_checked(tmp_path, content, words):
-    if " is " in words and words.split()[0] in content:  # the types of the settings are diffusers' own
-        pytest.importorskip("diffusers")
+    pytest.importorskip("diffusers")
     (tmp_path / "scheduler_config.json").write_text(json.dumps(content))
     assert words in alphabar.check(tmp_path).subjects[0].error
 
@@ -137,10 +151,6 @@ def test_a_live_diffusers_scheduler_is_checked_as_it_is_and_left_alone():
     assert len(scheduler.timesteps) == 50
     scheduler.alphas_cumprod[499] *= 1.01
     assert alphabar.check(scheduler).subjects[0].findings[0].op == "alpha_bars"
-    assert (
-        "EulerDiscreteScheduler is outside"
-        in alphabar.check(diffusers.EulerDiscreteScheduler()).subjects[0].error
-    )
 
 
 def test_a_library_can_register_by_entry_point(tmp_path, monkeypatch):

@@ -226,8 +226,8 @@ def subject_of(schedule, style):
 @st.composite
 def formulas(draw):
     schedule, style = draw(schedules()), draw(styles)
-    # A loop has to start at the top, where ε says nothing if ᾱ is zero; and 16 bits overflow near there.
-    if "loop" in style.methods and style.prediction == "epsilon" and np.prod(1 - schedule) < 1e-6:
+    # Where ᾱ is zero, ε says nothing of x_0. A loop has to start there, and 16 bits overflow near there.
+    if style.prediction == "epsilon" and np.prod(1 - schedule) <= 1e-6 * ("loop" in style.methods):
         style.prediction = "v"
     return (len(schedule), schedule[[0, -1]], style), subject_of(schedule, style)
 

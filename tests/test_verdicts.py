@@ -2,13 +2,13 @@
 
 import inspect
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
-from subjects import edited
+from subjects import edited, partial, samplers, training
 from subjects.right import RIGHT, fixed
 from subjects.styles import Epsilon, LogSpace, Loop, Textbook
-from subjects.training import TWICE
 from subjects.wrong import WRONG
 
 import alphabar
@@ -60,7 +60,9 @@ def test_wrong_subject_gets_one_finding_with_its_id(name):
 
 
 def test_every_id_has_two_faulty_subjects():
-    assert {fault for fault, subjects in WRONG.items() if fault and len(subjects) >= 2} | TWICE == set(FAULTS)
+    others = [fault for module in (samplers, partial, training) for _, fault in module.WRONG.values()]
+    counts = Counter([*others, *(fault for fault, _ in FAULTY.values() if fault)])
+    assert {fault for fault, count in counts.items() if count >= 2} == set(FAULTS)
 
 
 def test_grade_tells_table_precisions_apart():
@@ -75,7 +77,7 @@ def test_an_unnamed_fault_says_which_weight_is_off():
 
 
 def test_one_wrong_table_entry_is_one_finding_with_its_consequences():
-    (finding,) = check(WRONG[None][5]).findings
+    (finding,) = check(WRONG[None][4]).findings
     assert (finding.op, finding.worst.inputs["t"]) == ("q_sample", 737)
     assert {text.split()[0] for text in finding.consequences} >= {"q_posterior", "ddpm_step", "ddim_step"}
 
@@ -102,7 +104,7 @@ def test_an_odd_schedule_does_not_fail_the_formulas():
 
 
 def test_methods_may_differ_when_that_is_declared():
-    subject = WRONG[None][10]
+    subject = WRONG[None][7]
     assert "{'ddim_step.clip': None}" in check(subject).findings[0].message
     assert check(edited(subject, conventions={"ddim_step.clip": None})).verdict == "conforms"
 

@@ -53,6 +53,10 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
         yield from facts.plus(loop_lists.check_lists(subject, rans, [], None, seen)).items
         return
     reading = identify(placed, given)
+    if all(len(x.trace) < 3 and not x.fitted for _, x in placed) and not _passes(context, given, placed):
+        # So few rounded labels may keep the laws by chance, and yet be too far off for the method.
+        moved = [(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]
+        placed = moved if len(moved) == len(placed) and _passes(context, given, moved) else placed
     facts = facts.plus(loop_lists.check_lists(subject, rans, placed, reading, seen))
     facts = facts.plus(loop_noise.check_noise(subject, rans, placed))
     fair = [(run, each) for run, each in placed if loop_lists.usable(subject, each, reading).all()]
@@ -100,6 +104,10 @@ def _compared(
         key: x for key, x in reading.conventions.items() if key != "variance"
     }  # all runs decide that
     return dict(zip(fit(context, list(asked), fixed) if asked else [], asked.values(), strict=True))
+
+
+def _passes(context: Context, given: Conventions, placed: Placed) -> bool:
+    return all(each.passes for each in _compared(context, given, placed, identify(placed, given)))
 
 
 def _law_failure(subject: Subject, breach: Breach, breaches: list[Breach]) -> Failure:
@@ -168,8 +176,7 @@ def _by_method(
     if not failing:
         return facts.plus(matched).plus(_by_laws(subject, [], breaches))
 
-    def passes(moved: Placed) -> bool:
-        return all(each.passes for each in _compared(context, given, moved, identify(moved, given)))
+    passes = partial(_passes, context, given)
 
     def own(run: Run) -> Array | None:
         found = (each.valid for each in seen.of(Listed, "timesteps") if each.schedule is run.schedule)
@@ -219,7 +226,8 @@ def _by_method(
         )
     if scarce := next((each.scarce for each in seen.of(Ran, op) if each.scarce), ""):
         return rooted("wrong-noise", scarce)
-    if subject.recorded:  # its model may leave some weights open, so only a step that fails breaks a law
+    lawful = all(x.diagnosis == "stops-short" for x in breaches) and all(x.trace.finite for _, x in wrong)
+    if subject.recorded:  # its model may leave some weights open, so only a step that fails can be quoted
         breaches = [x for x in breaches if x.step in failing[0].bad_rows]
     first = next((each for each in breaches if each.diagnosis != "stops-short"), None)
     unnamed = described(context, first.diagnosis if first else "wrong-solver-weight")
@@ -238,7 +246,6 @@ def _by_method(
         )
         for x, rows, cause in causes
     ]
-    lawful = not first and all(each.trace.finite for _, each in wrong)
     if (
         not named
         and first

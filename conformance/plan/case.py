@@ -185,9 +185,10 @@ class Case:
                 and self.schedule.alpha_bar[-1] < NEAR_NOISE**2
             ):
                 value = self.known[name]["value"]
-                ends = [self.floats(conventions | {"near_noise": each}) for each in (0.0, NEAR_NOISE)]
-                spread = np.nan_to_num(abs(np.array(ends) - value.want), nan=np.inf).max(0)
-                value.table_scale = value.table_scale + spread / CONFORMANT
+                with np.errstate(all="ignore"):
+                    ends = [self.floats(conventions | {"near_noise": each}) for each in (0.0, NEAR_NOISE)]
+                    spread = np.nan_to_num(abs(np.array(ends) - value.want), nan=np.inf).max(0)
+                    value.table_scale = value.table_scale + spread / CONFORMANT
         return self.known[name]
 
 

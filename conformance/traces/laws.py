@@ -74,7 +74,8 @@ def carried(
 
     of_signal = allowed(signal, abs(a[:1] * before.signal) + abs(b[:1] * of_x0), errors.signal)
     terms = abs(a[:1] * before.noise) + abs(b[:1] * of_epsilon) + fresh[:1, :, None] / weights.depth
-    of_noise = allowed(noise, terms, errors.noise)
+    # The fit's ridge moves each weight by a little of the others.
+    of_noise = allowed(noise, terms, errors.noise) + 2 * ROUNDOFF[trace.dtype] * of_signal
     noise, kept, variance = noise[..., 0, :], kept[..., 0, :], variance[..., 0, :]
     here, there = levels.at(np.s_[..., :-1]), levels.at(np.s_[..., 1:])
     beta = 1 - (here.signal / there.signal) ** 2

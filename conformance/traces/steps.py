@@ -66,9 +66,9 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
     if trace.exact:
         noise = np.ones_like(got) * abs(got).mean(1, keepdims=True)  # if none was drawn, any shows its lack
         if len(trace.draws):
-            # A step without noise is given a draw that the start has no part in.
-            draw = np.where(weights.noisy, weights.draw, len(trace.draws) - 1)[steps]
-            noise = trace.draws[draw, row] * np.where(weights.noisy, weights.sign, 1)[steps, None]
+            # Noise too faint to be sure of is taken to be the likeliest draw, but never the start.
+            draw = np.where(weights.noisy | (weights.draw > 0), weights.draw, len(trace.draws) - 1)[steps]
+            noise = trace.draws[draw, row] * weights.sign[steps, None]
         columns = _columns(trace, steps)
         x, output = (np.take_along_axis(each, columns[:, None], 2) for each in values)
         got, noise = (np.take_along_axis(each, columns, 1) for each in (got, noise))

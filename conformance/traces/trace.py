@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import CONFORMANT, ROUNDOFF, Array
 from ..oracle.processes import Level
 from . import weights
 
@@ -33,7 +33,9 @@ class Trace:
     @cached_property
     def weights(self) -> weights.Weights:
         rows = self.states[:, 0], self.outputs[:, 0], self.draws[:, 0]
-        return weights.fit(*rows, self.dtype, self.guided, self.unclipped)
+        # Among a real network's many elements, even rounding tells the weights apart.
+        least = CONFORMANT if self.targets is None else max(ROUNDOFF[self.dtype], CONFORMANT)
+        return weights.fit(*rows, weights.Precision(self.dtype, self.guided, least), self.unclipped)
 
     @cached_property
     def sizes(self) -> Array:

@@ -4,6 +4,7 @@ Without clipping, a step is a weighted sum of the last few inputs and outputs of
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from ..dtypes import CONFORMANT, ROUNDOFF, TINY, Array
 # First-order steps read one call, multistep methods up to five, and PNDM after its Runge–Kutta steps thirteen.
 _DEPTHS = (1, 5, 13)
 _CHUNK = 2**20  # numbers in one batch of factorisations
+
+
+class Precision(NamedTuple):
+    dtype: str
+    guided: bool
+    least: float  # calls that differ by a smaller share are taken to repeat each other
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ def earlier(values: Array, steps: Array, depth: int) -> Array:
     return np.asarray(values[np.maximum(steps[:, None] - np.arange(depth), 0)])
 
 
-def fit(states: Array, outputs: Array, draws: Array, dtype: str, guided: bool, used: Array) -> Weights:
+def fit(states: Array, outputs: Array, draws: Array, precision: Precision, used: Array) -> Weights:
     """With the fewest earlier calls that explain the run. Arrays are (calls, elements); `used` marks some."""
     count, size = outputs.shape
     fits = []
@@ -57,7 +64,7 @@ def fit(states: Array, outputs: Array, draws: Array, dtype: str, guided: bool, u
     ):
         chunks = np.array_split(np.arange(count), -(-count * size * (depth + len(draws)) // _CHUNK))
         parts = [
-            _fit(states, outputs, draws, steps, depth, dtype, guided, used[steps])
+            _fit(states, outputs, draws, steps, depth, precision, used[steps])
             for steps in chunks
             if len(steps)
         ]
@@ -83,10 +90,10 @@ def _fit(
     draws: Array,
     steps: Array,
     depth: int,
-    dtype: str,
-    guided: bool,
+    precision: Precision,
     used: Array,
 ) -> tuple[Array, ...]:
+    dtype, guided, least = precision
     roundoff = max(ROUNDOFF[dtype], CONFORMANT)
     real = np.tile(steps[:, None] >= np.arange(depth), 2)
     x = np.concatenate([earlier(states, steps, depth), earlier(outputs, steps, depth)], 1) * real[..., None]
@@ -96,7 +103,7 @@ def _fit(
     x, y = np.where(used[:, None], x, 0), np.where(used, y, 0)
     draw = np.zeros(len(steps), int)
     if len(draws):  # the one that is most like what the history leaves over
-        basis = _factorised(x, np.full(len(x), 2 * roundoff))[0]
+        basis = _factorised(x, np.full(len(x), 2 * least))[0]
         rest = y - (basis @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0]
         whole = used @ (draws**2).T
         own = whole - ((draws @ basis) ** 2).sum(2)
@@ -105,22 +112,22 @@ def _fit(
         new &= ~(start & (steps[:, None] < 4))
         draw = np.where(new, (rest @ draws.T) ** 2 / own, -1).argmax(1)
         x = np.concatenate([x, (draws[draw] * used)[:, None]], 1)
-    freedom, ridge = np.maximum(count - x.shape[1], 1), np.full(len(x), 2 * roundoff)
+    freedom, ridge = np.maximum(count - x.shape[1], 1), np.full(len(x), 2 * least)
     for _ in range(1 + (depth > 1)):
         basis, inverse, sizes = _factorised(x, ridge)
         weights = (inverse @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0] / sizes
         left = np.sqrt(((y - (weights[:, None] @ x)[:, 0]) ** 2).sum(1) / freedom)
         # A history that repeats itself up to rounding must not be used to fit noise.
         ridge = np.maximum(
-            ridge, np.sqrt(4 * roundoff * left / np.maximum(np.sqrt((y**2).sum(1) / count), 1e-300))
+            ridge, np.sqrt(4 * least * left / np.maximum(np.sqrt((y**2).sum(1) / count), 1e-300))
         )
-        if (ridge <= 16 * roundoff).all():
+        if (ridge <= 16 * least).all():
             break
     terms = (abs(weights) * sizes).sum(1) / np.sqrt(count)
     explained = left <= max(8 * roundoff, 2.0**-16) * (1 + 3 * guided) * terms + TINY[dtype] * roundoff * 8
     # Where the history is exact, it repeats itself, and errors along such a direction mean nothing.
     lengths = np.linalg.norm(inverse, axis=1, keepdims=True)
-    inverse = inverse * np.where(explained[:, None, None], np.minimum(1, roundoff**-0.5 / lengths), 1)
+    inverse = inverse * np.where(explained[:, None, None], np.minimum(1, least**-0.5 / lengths), 1)
     errors = np.moveaxis(inverse * left[:, None, None] / sizes[..., None], 2, 0)
     ways = np.concatenate([weights[None], weights + errors, weights[None]])
     noise = np.tile(np.where(explained, 0.0, left), (len(ways), 1))

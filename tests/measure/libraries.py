@@ -38,7 +38,8 @@ def section(library):
         yield "\n| finding | shown by | what happens |\n| --- | --- | --- |"
     for finding in report.findings:
         run = subprocess.run([sys.executable, "-c", finding.reproduction], capture_output=True, text=True)
-        assert run.stderr.strip().splitlines()[-1].startswith("AssertionError"), (finding.id, run.stderr)
+        error = run.stderr.strip().splitlines()[-1].partition(":")[0]
+        assert error == "AssertionError" or f"raises {error}" in finding.message, (finding.id, run.stderr)
         yield f"| `{finding.id}` | `{finding.settings[0]}` | {finding.message} |"
 
 

@@ -1,7 +1,6 @@
 """Right and wrong training steps and whole bounds. RIGHT has the conventions to report, WRONG the fault."""
 
 import math
-from collections import Counter
 
 import numpy as np
 
@@ -236,7 +235,6 @@ WRONG = {
     "unit-range-ignored": (bits(data_range=(0, 1)), "wrong-decoder"),
     "unit-range-ignored-in-a-term": (with_term(bits(data_range=(0, 1))), "wrong-decoder"),
 }
-TWICE = {fault for fault, count in Counter(fault for _, fault in WRONG.values()).items() if count >= 2}
 
 # Each may be right in a way that the spec does not know, with a word of what the report says.
 DOUBTFUL = {
