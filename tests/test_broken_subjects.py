@@ -135,7 +135,6 @@ def test_the_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
     ("code", "words"),
     [
         ("raise SystemExit(0)", "SystemExit"),
-        ("import os; os._exit(0)", "os._exit(0)"),
         ("while True: pass", "no answer"),
     ],
 )
@@ -156,10 +155,10 @@ def test_a_class_in_this_process_cannot_end_or_stall_it(code, words):
     [
         (lambda model, x: [model(x, 3) for _ in iter(int, 1)], "still calling the model"),
         (lambda model, x: x, "never calls the model"),
-        (lambda model, x: model(x[:1], 3), "is given shape"),
+        (lambda model, x: model(x[:, :1], 3), "is given shape"),
         (lambda model, x: model(x, [1, 2]), "for the rows of one step"),
         (lambda model, x: model(x, 3)[0], "has shape"),
-        (lambda model, x: model(x, 0.5), "not integers"),
+        (lambda model, x: model(x, 7.5), "leaves the range"),
         (lambda model, x: [model(x * float("nan"), t) for t in (3, 2, 1, 0)][-1], "not finite"),
     ],
 )

@@ -70,7 +70,7 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
     )
     if given.get("sampler") == "custom":
         facts = facts.plus(_by_laws(subject, placed, breaches)).plus(
-            [Shown(op, {"sampler": "custom"}, "a custom sampler")]
+            [Shown(op, {key: conventions[key] for key in ("sampler", "prediction")}, "a custom sampler")]
         )
     else:
         facts = _by_method(context, seen, given, placed, reading, breaches, facts)
@@ -360,6 +360,7 @@ def _measures(subject: Subject, placed: Placed, breaches: list[Breach]) -> Itera
     run, shown = (breaches[0].run, breaches[0].placement) if breaches else (run, lead)
     calls = np.unique(np.linspace(0, len(shown.trace), 200).astype(int))
     shares = shown.levels.share, np.append(shown.levels.share[0], abs(np.array(shown.carried.level.share)))
+    shares[0][-1] *= shown.ends_well  # a result that keeps too much noise claims none
     labelled, actual = ([value(float(f"{x:.4g}")) for x in each[calls]] for each in shares)
     yield LevelCurve(configuration=subject.label, steps=run.steps, labelled=labelled, actual=actual)
     if (noise := lead.levels.noise[-1] / lead.levels.signal[-1]) > 0 and lead.ends_well:

@@ -48,8 +48,8 @@ def on_curve(placement: Placement, step: int) -> bool:
     got, allowed = placement.carried.level.at(step), placement.carried.allowed.at(step)
     if placement.curve is None or not (got.noise > 0 and got.signal > 0):
         return False
-    nearest, want = np.array(placement.curve.at(got.share)), np.array(placement.levels.at(step + 1))
-    return bool(abs(nearest - got).max() <= min(allowed.signal + allowed.noise, abs(want - got).max() / 4))
+    off, miss = (abs(np.array(x) - got).max() for x in (placement.curve.at(got.share), placement.levels.at(step + 1)))
+    return bool(off <= allowed.signal + allowed.noise and (off <= miss / 4 or step == len(placement.trace) - 1))
 
 
 def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
@@ -60,7 +60,8 @@ def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
     got, allowed = placement.carried.level.at(step), placement.carried.allowed.at(step)
     want, is_level = placement.levels.at(step + 1), on_curve(placement, step)
     if step == count - 1:
-        short = got.noise > allowed.noise and (is_level or abs(got.signal - 1) <= allowed.signal)
+        aimed = abs(got.noise - want.noise) <= allowed.noise  # a method may well be right on the way there
+        short = got.noise > allowed.noise and (aimed or is_level or abs(got.signal - 1) <= allowed.signal)
         message = (
             f"{start}a perfect model's sample is {got.signal:.4g} x_0 with noise of {abs(got.noise):.3g}"
         )
@@ -79,23 +80,24 @@ def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
         diagnosis = "wrong-noise-level"
         what = f"has noise of {got.noise / got.signal:.5g} for each unit of signal, "
         what += f"but should have {want.noise / want.signal:.5g}"
+        what += "; the minus says that the noise is turned round" * bool(got.noise < 0)
     else:
         diagnosis, what = (
             "wrong-solver-weight",
             f"holds {got.signal:.5g} x_0, but should hold {want.signal:.5g} x_0",
         )
-    ratio = abs(got.noise / got.signal) / (want.noise / want.signal)
-    effect = (
-        f"the model meets {abs(ratio - 1):.2%} {'more' if ratio > 1 else 'less'} noise than it is told of"
-    )
-    return Breach(
-        run,
-        placement,
-        step,
-        diagnosis,
-        f"{start}{where} {what}",
-        effect if 1e-4 < abs(ratio - 1) < 1e3 else "",
-    )
+    return Breach(run, placement, step, diagnosis, f"{start}{where} {what}", _in_steps(placement))
+
+
+def _in_steps(placement: Placement) -> str:
+    """What the worst of the steps that break a law does."""
+    got, want = placement.carried.level.at(np.s_[:-1]), placement.levels.at(np.s_[1:-1])
+    excess = abs(got.noise / got.signal) / (want.noise / want.signal) - 1
+    worst = max(np.nan_to_num(excess[(abs(placement.misses) > 1).any(0)]), key=abs)
+    if not 1e-4 < abs(worst) < 1e3:
+        return ""
+    share = f"{abs(worst):.{2 if abs(worst) < 0.1 else 0}%}"
+    return f"the model meets up to {share} {'more' if worst > 0 else 'less'} noise than it is told of"
 
 
 def only_approximates(placed: Placed) -> bool:
