@@ -44,7 +44,7 @@ def _program(
         bool, Option("--version", callback=_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Check an implementation of DDPM or DDIM against certified values, and name what is wrong.
+    """Check a diffusion sampler, or the maths around it, against certified values, and name what is wrong.
 
     Exit status: 0 conforms, 1 does not, 2 alphabar cannot tell.
     """
@@ -86,9 +86,10 @@ def check(
 ) -> int:
     """Check implementations. This runs their code.
 
-    TARGET is file.py:Class, module:Class, a scheduler_config.json, a model folder, a library (diffusers,
-    monai, azula, denoising-diffusion-pytorch) or a backend (numpy, torch, jax, tensorflow). With none, every
-    installed backend is checked.
+    TARGET is your code (file.py, file.py:Class, module:Class, a notebook), a diffusers model (its hub id,
+    folder or scheduler_config.json), diffusers:Scheduler, a recorded run (.npz, .safetensors or a folder of
+    .npy files), a library (diffusers, monai, azula, denoising-diffusion-pytorch) or a backend (numpy, torch,
+    jax, tensorflow). With none, every installed backend is checked.
     """
     from alphabar.conformance import entry
     from alphabar.conformance.conventions import parse

@@ -57,13 +57,18 @@ def test_a_dynamic_shift_is_tried_small_and_large():
 
 def test_the_class_that_a_pipeline_loads_is_the_one_that_is_checked(tmp_path):
     (tmp_path / "scheduler").mkdir()
-    (tmp_path / "scheduler" / "scheduler_config.json").write_text(json.dumps({"_class_name": "DDIMScheduler"}))
+    (tmp_path / "scheduler" / "scheduler_config.json").write_text(
+        json.dumps({"_class_name": "DDIMScheduler"})
+    )
     (tmp_path / "model_index.json").write_text(json.dumps({"scheduler": ["diffusers", "FlaxPNDMScheduler"]}))
     assert in_process(tmp_path, 10).conventions["sampler"] == "plms"
 
 
 def test_of_a_model_on_the_hub_only_the_settings_are_fetched(tmp_path, monkeypatch):
-    files = {"model_index.json": {}, "scheduler/scheduler_config.json": {"_class_name": "HeunDiscreteScheduler"}}
+    files = {
+        "model_index.json": {},
+        "scheduler/scheduler_config.json": {"_class_name": "HeunDiscreteScheduler"},
+    }
 
     def download(model, name):
         assert model == "someone/some-model"
@@ -79,7 +84,9 @@ def test_of_a_model_on_the_hub_only_the_settings_are_fetched(tmp_path, monkeypat
 def test_a_scheduler_by_name_in_16_bits(name):
     report = in_process(f"diffusers:{name}Scheduler", 10, ["bfloat16"])
     assert {row.dtype for row in report.coverage if row.checked} - {""} == {"bfloat16"}
-    assert [each.diagnosis for each in report.findings] == ["low-precision-table"] * (name == "DDIM"), said(report)
+    assert [each.diagnosis for each in report.findings] == ["low-precision-table"] * (name == "DDIM"), said(
+        report
+    )
 
 
 def test_a_pipeline_is_checked_on_the_list_that_it_built():
@@ -103,7 +110,9 @@ def recorded(scheduler, steps=13, dtype=torch.float32):
 
     def pipeline():
         scheduler.set_timesteps(steps)
-        x = torch.randn((2, 3, 16, 16), generator=random).to(dtype) * getattr(scheduler, "init_noise_sigma", 1)
+        x = torch.randn((2, 3, 16, 16), generator=random).to(dtype) * getattr(
+            scheduler, "init_noise_sigma", 1
+        )
         for t in scheduler.timesteps:
             given = getattr(scheduler, "scale_model_input", lambda x, t: x)(x, t)
             output = given * float(t / 1000) ** 0.25 + 0.02 * torch.sin(3 * given.roll(1, -1))
@@ -142,5 +151,8 @@ def test_a_recorded_pipeline_shows_a_fault_of_its_scheduler():
 
 
 def test_a_block_without_a_run_is_an_error():
-    with pytest.raises(alphabar.CannotRun, match="nothing was recorded"), alphabar.record(diffusers.DDIMScheduler()):
+    with (
+        pytest.raises(alphabar.CannotRun, match="nothing was recorded"),
+        alphabar.record(diffusers.DDIMScheduler()),
+    ):
         pass

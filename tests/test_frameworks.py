@@ -5,9 +5,9 @@ import pytest
 
 import alphabar
 from alphabar.backends import BACKENDS, to_numpy
+from alphabar.conformance.conventions import DEFAULTS
 from alphabar.conformance.plan import vectors
 from alphabar.conformance.plan.inputs import make_case
-from alphabar.conformance.conventions import DEFAULTS
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -171,7 +171,9 @@ def subject_of(schedule, style):
             return super().ddpm_step(x_t, output, t, s, noise.astype(x_t.dtype))
 
     def draw(shape):
-        return (box_muller(shape) if style.noise == "hidden" else np.random.standard_normal(shape)).astype(dtype)
+        return (box_muller(shape) if style.noise == "hidden" else np.random.standard_normal(shape)).astype(
+            dtype
+        )
 
     class Loop(Generated):
         q_sample = q_posterior = ddpm_step = ddim_step = None
@@ -181,7 +183,9 @@ def subject_of(schedule, style):
             total, i = len(schedule), np.arange(steps)
             trailing = total - 1 - i * total // steps
             linspace = np.linspace(total - 1, 0, steps).round().astype(int)
-            return {"leading": i[::-1] * (total // steps), "trailing": trailing, "linspace": linspace}[style.spacing]
+            return {"leading": i[::-1] * (total // steps), "trailing": trailing, "linspace": linspace}[
+                style.spacing
+            ]
 
         def loop(self, model, shape, steps, step, **options):
             x, labels = draw(shape), self.timesteps(steps)
@@ -238,15 +242,25 @@ def solvers(draw):
     name, base, members = draw(st.sampled_from(SOLVERS))
     process = draw(st.sampled_from(["plain", "flow", "table", "rounded table"]))
     top, bottom = draw(st.floats(5, 14.6 if "table" in process else 150)), draw(st.floats(0.0292, 0.045))
-    rho, steps = draw(st.sampled_from([1.5, 3, 7, 100])), draw(st.one_of(st.integers(1, 8), st.integers(9, 60)))
-    members = members | {"levels": lambda self, n: samplers.karras(n, top, bottom, rho), "step_counts": (steps,)}
+    rho, steps = (
+        draw(st.sampled_from([1.5, 3, 7, 100])),
+        draw(st.one_of(st.integers(1, 8), st.integers(9, 60))),
+    )
+    members = members | {
+        "levels": lambda self, n: samplers.karras(n, top, bottom, rho),
+        "step_counts": (steps,),
+    }
     if "eta" in members:
         members["eta"] = draw(st.sampled_from([1.0, 1.0, 0.5, 0.37]))
     if "table" in process:
         subject = samplers.on_table(base, *[samplers.ROUNDED] * (process != "table"), **members)
     elif process == "flow":
-        members["wrapped"] = lambda self, model: lambda y, s: (y - s * model(y / (1 + s), s / (1 + s))) / (1 + s)
-        subject = edited(base, noise_level=samplers.Flow.noise_level, conventions={"prediction": "velocity"}, **members)
+        members["wrapped"] = lambda self, model: (
+            lambda y, s: (y - s * model(y / (1 + s), s / (1 + s))) / (1 + s)
+        )
+        subject = edited(
+            base, noise_level=samplers.Flow.noise_level, conventions={"prediction": "velocity"}, **members
+        )
     else:
         subject = edited(base, **members)
     return (name, process, top, bottom, rho, steps, members.get("eta")), subject

@@ -52,11 +52,8 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
     if not placed:
         yield from facts.plus(loop_lists.check_lists(subject, rans, [], None, seen)).items
         return
+    placed = _placed_by_method(context, given, placed)
     reading = identify(placed, given)
-    if all(len(x.trace) < 3 and not x.fitted for _, x in placed) and not _passes(context, given, placed):
-        # So few rounded labels may keep the laws by chance, and yet be too far off for the method.
-        moved = [(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]
-        placed = moved if len(moved) == len(placed) and _passes(context, given, moved) else placed
     facts = facts.plus(loop_lists.check_lists(subject, rans, placed, reading, seen))
     facts = facts.plus(loop_noise.check_noise(subject, rans, placed))
     fair = [(run, each) for run, each in placed if loop_lists.usable(subject, each, reading).all()]
@@ -108,6 +105,21 @@ def _compared(
 
 def _passes(context: Context, given: Conventions, placed: Placed) -> bool:
     return all(each.passes for each in _compared(context, given, placed, identify(placed, given)))
+
+
+def _placed_by_method(context: Context, given: Conventions, placed: Placed) -> Placed:
+    """Where the laws are too rough to find the levels, the method may.
+
+    One or two rounded labels can keep them by chance, and a real network's last estimate is so near its input
+    that the weights do not show where the run ends.
+    """
+    few = all(len(x.trace) < 3 and not x.fitted for _, x in placed)
+    if not (few or context.subject.recorded) or _passes(context, given, placed):
+        return placed
+    options = [[(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]] * few
+    if context.subject.recorded:
+        options += [[(run, end)] for run, x in placed for end in placing.ends(x)]
+    return next((x for x in options if len(x) == len(placed) and _passes(context, given, x)), placed)
 
 
 def _law_failure(subject: Subject, breach: Breach, breaches: list[Breach]) -> Failure:

@@ -378,7 +378,8 @@ FAULTS = {
         Fault(
             "wrong-label",
             "The model is told another step than the level of its input.",
-            "After respacing, tell the model the original step, not its place in the shorter list.",
+            "Take the label and the step's length from one list. After respacing, tell the model the original "
+            "step, not its place in the shorter list.",
         ),
         Fault(
             "bad-timesteps",

@@ -48,8 +48,12 @@ def on_curve(placement: Placement, step: int) -> bool:
     got, allowed = placement.carried.level.at(step), placement.carried.allowed.at(step)
     if placement.curve is None or not (got.noise > 0 and got.signal > 0):
         return False
-    off, miss = (abs(np.array(x) - got).max() for x in (placement.curve.at(got.share), placement.levels.at(step + 1)))
-    return bool(off <= allowed.signal + allowed.noise and (off <= miss / 4 or step == len(placement.trace) - 1))
+    off, miss = (
+        abs(np.array(x) - got).max() for x in (placement.curve.at(got.share), placement.levels.at(step + 1))
+    )
+    return bool(
+        off <= allowed.signal + allowed.noise and (off <= miss / 4 or step == len(placement.trace) - 1)
+    )
 
 
 def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:

@@ -112,7 +112,9 @@ def subjects() -> list[type]:
                 "variance_type": variance,
                 "clip_sample": bool((i + j) % 2),
             }
-            parts.append(part("DDPMScheduler", config, DDPM, AnyBetas, **(_FEW | {"step_counts": (12, 7, 2)})))
+            parts.append(
+                part("DDPMScheduler", config, DDPM, AnyBetas, **(_FEW | {"step_counts": (12, 7, 2)}))
+            )
         for kind, config in ((DDIM, {"set_alpha_to_one": False}), (RederivingDDIM, {})):
             parts.append(
                 part(

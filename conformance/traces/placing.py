@@ -202,7 +202,7 @@ def labelled(trace: Trace, conventions: Conventions, table: Schedule | None, fir
     return on_function(trace, conventions, table, trace.levels)
 
 
-def _ends(placement: Placement) -> Iterator[Placement]:
+def ends(placement: Placement) -> Iterator[Placement]:
     """On clean data, or on the table's lowest level as x or as x / α."""
     declared = placement.conventions.get("declared_end")
     if declared != "first" or placement.table is None:
@@ -236,7 +236,7 @@ def _end_miss(placement: Placement) -> float:
 
 def ended(placement: Placement) -> Placement:
     """With the end that the last step's weights show."""
-    nearest = min(_ends(placement), key=_end_miss)
+    nearest = min(ends(placement), key=_end_miss)
     if _end_miss(nearest) <= 1 or not placement.lawful or placement.conventions.get("declared_end"):
         return nearest
     (signal, noise), allowed = placement.end
@@ -274,7 +274,7 @@ def refitted(placement: Placement, late: bool = False, rounded: bool = False) ->
     start = np.log(placement.levels.noise / placement.levels.signal)[:-1].clip(-14, 16)
     start = np.append(start[0] + 2, start[:-1]) if late else start
     best = None
-    for end in (*_ends(placement), None):  # None leaves the end free
+    for end in (*ends(placement), None):  # None leaves the end free
         logs, missed, errors = _descended(placement, curve, start, end)
         levels = curve.at(1 / (1 + np.exp(-logs)))
         moved = curve.at(1 / (1 + np.exp(-logs - errors)))
@@ -398,4 +398,6 @@ def _ended_alike(placed: list[tuple[Run, Placement]]) -> list[tuple[Run, Placeme
     if not low:
         return placed
     end = min(low, key=lambda each: each.errors.noise[-1]).bounded.at(np.s_[-1:])
-    return [(run, min(x, x.ending(end), key=_end_miss) if x.levels.noise[-1] == 0 else x) for run, x in placed]
+    return [
+        (run, min(x, x.ending(end), key=_end_miss) if x.levels.noise[-1] == 0 else x) for run, x in placed
+    ]

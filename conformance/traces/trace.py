@@ -33,9 +33,13 @@ class Trace:
     @cached_property
     def weights(self) -> weights.Weights:
         rows = self.states[:, 0], self.outputs[:, 0], self.draws[:, 0]
-        # Among a real network's many elements, even rounding tells the weights apart.
-        least = CONFORMANT if self.targets is None else max(ROUNDOFF[self.dtype], CONFORMANT)
-        return weights.fit(*rows, weights.Precision(self.dtype, self.guided, least), self.unclipped)
+        roundoff = max(ROUNDOFF[self.dtype], CONFORMANT)
+        # Among a real network's many elements even rounding tells the weights apart, unless noise drowns it.
+        for least in dict.fromkeys([CONFORMANT] * (self.targets is None) + [roundoff]):
+            found = weights.fit(*rows, weights.Precision(self.dtype, self.guided, least), self.unclipped)
+            if found.explained.all():
+                break
+        return found
 
     @cached_property
     def sizes(self) -> Array:

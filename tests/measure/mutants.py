@@ -79,7 +79,9 @@ def mutants_of(module, functions=None):
     """Of the whole module, or of the functions whose names match a pattern."""
     path = module.__file__
     tree = ast.parse(Path(path).read_text())
-    chosen = [x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef) and re.search(functions or "", x.name)]
+    chosen = [
+        x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef) and re.search(functions or "", x.name)
+    ]
     inside = {node for function in chosen for node in ast.walk(function)}
     for index, node in enumerate(ast.walk(tree)):
         if (functions is None or node in inside) and _swap(changed := copy.copy(node)):

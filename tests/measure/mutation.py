@@ -96,7 +96,10 @@ def diffusers_samplers(folder):
     v, x0 = {"prediction_type": "v_prediction"}, {"prediction_type": "sample"}
     flow = {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}
     taylor, third = {"solver_type": "heun"}, {"solver_order": 3}
-    sde, noise = {"algorithm_type": "sde-dpmsolver++"}, {"algorithm_type": "dpmsolver", "final_sigmas_type": "sigma_min"}
+    sde, noise = (
+        {"algorithm_type": "sde-dpmsolver++"},
+        {"algorithm_type": "dpmsolver", "final_sigmas_type": "sigma_min"},
+    )
     yield SamplerExperiment(
         "DPMSolverMultistepScheduler",
         [{}, third | v, taylor | x0, flow, sde, sde | taylor, noise, noise | third | v, noise | taylor | x0],
@@ -104,10 +107,19 @@ def diffusers_samplers(folder):
     on_noise = {"predict_x0": False, "final_sigmas_type": "sigma_min"}
     yield SamplerExperiment(
         "UniPCMultistepScheduler",
-        [{}, third | v, flow, x0 | {"solver_type": "bh1", "final_sigmas_type": "sigma_min"}, on_noise | third | v, on_noise | x0],
+        [
+            {},
+            third | v,
+            flow,
+            x0 | {"solver_type": "bh1", "final_sigmas_type": "sigma_min"},
+            on_noise | third | v,
+            on_noise | x0,
+        ],
     )
     yield SamplerExperiment("EulerDiscreteScheduler", [{}, v, x0])
-    yield SamplerExperiment("FlowMatchEulerDiscreteScheduler", [{"shift": 3.0}, {"stochastic_sampling": True}])
+    yield SamplerExperiment(
+        "FlowMatchEulerDiscreteScheduler", [{"shift": 3.0}, {"stochastic_sampling": True}]
+    )
 
 
 def backends(folder):
@@ -161,6 +173,8 @@ def main(names, sample):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("groups", nargs="*", choices=GROUPS)
-    parser.add_argument("--sample", type=int, help="so many mutants of each experiment, drawn with a fixed seed")
+    parser.add_argument(
+        "--sample", type=int, help="so many mutants of each experiment, drawn with a fixed seed"
+    )
     arguments = parser.parse_args()
     sys.exit(main(arguments.groups or list(GROUPS), arguments.sample))

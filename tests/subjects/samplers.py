@@ -129,7 +129,7 @@ class Lms(Euler):
             for knot, slope in zip(knots, slopes, strict=True):
                 basis = lambda u, knot=knot, knots=knots: math.prod(
                     (u - k) / (knot - k) for k in knots if k != knot
-                )  # noqa: E731
+                )
                 y = y + integrate.quad(basis, s, sigmas[i + 1])[0] * slope
         return y
 
