@@ -90,9 +90,9 @@ class Examined:
             failure.worst
             and failure.diagnosis not in _OVERRIDING
             and (failure.coarse_site or not failure.diagnosis)
+            and (overriding := [each for each in siblings if each.diagnosis in _OVERRIDING])
         ):
-            if overriding := [each for each in siblings if each.diagnosis in _OVERRIDING]:
-                return overriding[0]
+            return overriding[0]
         if (
             failure.op in LOOPS
             and failure.kind == "value"

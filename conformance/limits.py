@@ -1,4 +1,6 @@
-"""Sizes beyond which alphabar refuses at once, all well above real use, and the newest edition that it knows."""
+"""Sizes beyond which alphabar refuses at once, all well above real use, and the newest edition that it
+knows.
+"""
 
 MAX_STEPS = 1_000_000
 MAX_FILE_BYTES = 256 * 2**20

@@ -63,12 +63,9 @@ def observe(session: Session, progress: Callable[[str, float], None]) -> Bag:
 
 def _checks(subject: Subject) -> Iterator[Check]:
     """In the order in which one fault causes the next. Each is given the facts of those before it."""
-    yield from (
-        check_breaks,
-        check_schedule,
-        *(partial(check_table, name) for name in TABLES),
-        check_timesteps,
-    )
+    yield from (check_breaks, check_schedule)
+    yield from (partial(check_table, name) for name in TABLES)
+    yield check_timesteps
     yield from (partial(check_method, name) for name in OPS if name in subject.methods)
     loops = {name: partial(check_loop, name) for name in LOOPS} | {"inversion_loop": check_inversion}
     yield from (check for name, check in loops.items() if name in subject.methods)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .conventions import RANGES, Conventions
-from .facts import Count, Doubt, Note, Order, Shown
+from .facts import Count, Doubt, Failure, Note, Order, Shown
 from .findings import Examined, fold
 from .ops import ARGUMENTS, TABLES, requirement_of
 from .reports.report import Configuration, Coverage, Curve, LevelCurve, SubjectReport, Verdict
@@ -33,7 +33,8 @@ _PREDICTIONS = {
 
 def _coverage(examined: Examined) -> Iterator[Coverage]:
     counts = examined.facts.of(Count)
-    for op, dtype in dict.fromkeys((each.op, each.dtype) for each in (*counts, *examined.failures)):
+    facts: list[Count | Failure] = [*counts, *examined.failures]
+    for op, dtype in dict.fromkeys((each.op, each.dtype) for each in facts):
         own = [each for each in counts if (each.op, each.dtype) == (op, dtype)]
         failing = [each for each in examined.failures if (each.op, each.dtype) == (op, dtype)]
         checked, skipped = (
@@ -168,7 +169,7 @@ def summarise(name: str, examined: list[Examined]) -> SubjectReport:
     summaries = [x.summary for x in configurations if "sampler" in x.conventions] or [
         configurations[0].summary
     ]
-    plotted = [each for each in examined if each.failures and each.facts.of(LevelCurve)] or examined
+    plotted = [each for each in examined if each.failures if each.facts.of(LevelCurve)] or examined
     report = SubjectReport(
         name=name,
         verdict="fails" if findings else "conforms",

@@ -1,4 +1,6 @@
-"""The ways to hand alphabar one diffusers scheduler: by name, settings, model, live object and recorded run."""
+"""The ways to hand alphabar one diffusers scheduler: by name, settings, model, live object and recorded
+run.
+"""
 
 import json
 from types import SimpleNamespace

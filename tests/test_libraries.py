@@ -39,7 +39,9 @@ KNOWN = {
             "DEISMultistepScheduler/not-finite": "nan",
             "DEISMultistepScheduler/stops-short": "0.80",
             "SASolverScheduler/stops-short": "0.80",
-            "EulerDiscreteScheduler/wrong-noise-level": "14.458 for each unit of signal, but should have 7.8399",
+            "EulerDiscreteScheduler/wrong-noise-level": (
+                "14.458 for each unit of signal, but should have 7.8399"
+            ),
             "FlowMatchEulerDiscreteScheduler/not-finite": "with N = 1",
         },
     ),

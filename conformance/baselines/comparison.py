@@ -53,7 +53,8 @@ def _op(key: str) -> str:
 def _migrated(subject: SubjectReport, entry: KnownSubject, edition: int) -> KnownSubject:
     """An older entry, as this edition would have written it, as far as that can be known.
 
-    Where a recorded fault shows in cases that have changed since, it is taken as it now is. It may have a new id.
+    Where a recorded fault shows in cases that have changed since, it is taken as it now is. It may have
+    a new id.
     """
     faults, names = [], {each.id for each in subject.findings}
     newer = {site.key for each in subject.findings for site in each.sites if site.edition > edition}

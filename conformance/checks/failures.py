@@ -91,7 +91,7 @@ def worst_value(subject: Subject, comparison: Comparison, row: int, column: int)
 def of_values(subject: Subject, comparison: Comparison, rows: Array, cause: Cause, op: str = "") -> Failure:
     answers, case = comparison.answers, comparison.case
     ratio = (comparison.ratio + comparison.biased)[rows]
-    index = (ratio.max(1) > 8).argmax() if cause.first_row else ratio.max(1).argmax()
+    index = int((ratio.max(1) > 8).argmax() if cause.first_row else ratio.max(1).argmax())
     index = 0 if subject.recorded else index
     row, column, worst = int(rows[index]), int(ratio[index].argmax()), float(ratio.max())
     # The example to show: clear, in an everyday dtype, and on a schedule that people use.

@@ -75,7 +75,8 @@ def _fault(subject: Subject, run: Run, placement: Placement) -> tuple[str, str] 
         step = int((misses > 1).argmax())
         got, want = placement.carried.level.at(step), placement.levels.at(step + 1)
         message = (
-            f"after call {step + 1}, labelled {trace.labels[step]:g}, x is {got.signal:.5g} x_0 + {got.noise:.5g} ε, "
+            f"after call {step + 1}, labelled {trace.labels[step]:g}, "
+            f"x is {got.signal:.5g} x_0 + {got.noise:.5g} ε, "
             f"but should be {want.signal:.5g} x_0 + {want.noise:.5g} ε"
         )
         return "wrong-landing" if levels.on_curve(placement, step) else "wrong-solver-weight", message

@@ -112,7 +112,10 @@ def flaws(subject: Subject, listed: Listed, flawed: dict[int, Array]) -> Failure
     message = f"for N = {count} of T = {total} the list {flaw(levels, total, count)}: "
     message += f"it has {len(levels)} steps, {shown(subject, levels)}"
     if list(flawed) == [total] and len(listed.levels) > 1:
-        message = f"only when all {total} steps are taken, the list {flaw(levels, total, count)}: {shown(subject, levels)}"
+        message = (
+            f"only when all {total} steps are taken, the list {flaw(levels, total, count)}: "
+            f"{shown(subject, levels)}"
+        )
     if len(whole) == total and len(set(shift := whole - np.arange(total, 0, -1))) == 1 and len(flawed) > 1:
         message += f". If its steps count from {subject.first_step + shift[0]:g}, declare that as first_step"
     runs, mark = ranges(np.array(sorted(flawed))), digest([flawed[n].tolist() for n in sorted(flawed)])
@@ -157,7 +160,10 @@ def _spacing(subject: Subject, listed: Listed) -> Iterator[object]:
         return
     names = [{each.spacing for each in fitting(each_list, list(SPACINGS))} for each_list in lists]
     if declared and not custom:
-        message = f"for N = {len(levels)} the list is {shown(subject, levels)}, which is not the declared {declared}"
+        message = (
+            f"for N = {len(levels)} the list is {shown(subject, levels)}, "
+            f"which is not the declared {declared}"
+        )
     elif all(names) and not set.intersection(*names) and not custom:
         message = (
             f"no one spacing explains every N: for N = {len(levels)} it changes, to {shown(subject, levels)}"

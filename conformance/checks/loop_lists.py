@@ -100,7 +100,8 @@ def _flaw(subject: Subject, placement: Placement, reading: Reading) -> str:
         return "leaves the range" if not reading.method.otherwise else "leaves the range or does not descend"
     if (np.diff(levels.share) > doubt[1:] + doubt[:-1]).any() and reading.variant.get("renewal") != "churn":
         return "does not descend"
-    # The last step may be as long as a shift of 64 makes it, or twice as long as in a list that is even in σ².
+    # The last step may be as long as a shift of 64 makes it, or twice as long as in a list that is even
+    # in σ².
     if count > 4 and levels.noise[-1] > max(
         64 / (count - 1) * levels.signal[-1], 2 * levels.noise[0] / np.sqrt(count)
     ):

@@ -63,7 +63,10 @@ def _alike(first: Trace, second: Trace) -> bool:
 
 
 def _step_noise(trace: Trace) -> Array:
-    """(steps, rows, elements), of the steps whose noise stands clear of rounding. Clipping may bend the last."""
+    """(steps, rows, elements), of the steps whose noise stands clear of rounding.
+
+    Clipping may bend the last.
+    """
     count = len(trace) - (len(trace.states) > len(trace) > 1 and not trace.weights.explained[-1])
     found, floor = trace.residuals, 256 * ROUNDOFF[trace.dtype] * abs(trace.states[1:]).max((1, 2))
     clear = (found.std((1, 2)) > np.maximum(floor, 1e-4)) & ~trace.weights.explained
@@ -87,7 +90,8 @@ def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[o
             first, second = (x.residuals[: min(len(ran.again), 2)] for x in (ran.trace, ran.again))
             if repeats(ran.trace.states[0], ran.again.states[0]):
                 yield Note(
-                    f"{op} starts from the same noise in every call, which is right only if it is seeded on purpose"
+                    f"{op} starts from the same noise in every call, "
+                    "which is right only if it is seeded on purpose"
                 )
             elif (
                 ran.trace.weights.noisy[: len(first)].any()
@@ -108,7 +112,9 @@ def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[o
 
 
 def _noising(run: Run, placement: Placement) -> Failure | None:
-    """A partial run starts on x_0 at the level of its first label, or at full strength on pure noise (LOOP-2)."""
+    """A partial run starts on x_0 at the level of its first label, or at full strength on pure noise
+    (LOOP-2).
+    """
     signal, noise, allowed = laws.start_weights(placement.trace)
     want, error = placement.levels.at(0), placement.errors.at(0)
     fits = abs(signal - want.signal) <= allowed.signal + error.signal
@@ -117,7 +123,8 @@ def _noising(run: Run, placement: Placement) -> Failure | None:
     if fits or (pure and run.strength == 1) or not math.isfinite(signal + noise):
         return None
     message = (
-        f"with N = {run.steps} and strength {run.strength:g}, {run.op} starts on {signal:.4g} x_0 + {noise:.4g} ε, but "
+        f"with N = {run.steps} and strength {run.strength:g}, "
+        f"{run.op} starts on {signal:.4g} x_0 + {noise:.4g} ε, but "
         f"its first label, {placement.trace.labels[0]:.5g}, means {want.signal:.4g} x_0 + {want.noise:.4g} ε"
     )
     site = Site(key="", edition=EDITION)
@@ -189,7 +196,10 @@ def _start_scale(count: int, trace: Trace, level: Level, noise_scale: float) -> 
     most = max(math.hypot(*level), 1.0 if level.signal < 1 else 0.0) * max(noise_scale, 1)
     if not math.isfinite(deviation) or level.noise * (1 - tolerance) <= deviation <= most * (1 + tolerance):
         return None
-    message = f"with N = {count}, the model's first input has a standard deviation of {deviation:.4g}, not {most:.4g}"
+    message = (
+        f"with N = {count}, the model's first input has a standard deviation of {deviation:.4g}, "
+        f"not {most:.4g}"
+    )
     site = Site(key="", signature=[round(4 * math.log(max(deviation / most, 1e-4)), 2)], edition=EDITION)
     effect = f"the first steps meet {deviation / most:.3g} times the noise that the model expects"
     return Failure("sample", "start", trace.dtype, "wrong-start-scale", message, site=site, effect=effect)

@@ -147,7 +147,10 @@ def _by_laws(subject: Subject, placed: Placed, breaches: list[Breach]) -> Iterat
             call = int(np.isfinite(placement.trace.states).all((1, 2)).argmin())
             yield Failure(
                 *(run.op, run.id, placement.trace.dtype, "not-finite"),
-                f"with N = {run.steps}, {run.op} has values that are not finite after call {call} of the model",
+                (
+                    f"with N = {run.steps}, {run.op} has values that are not "
+                    f"finite after call {call} of the model"
+                ),
                 site=Site(key="", edition=EDITION),
                 reproduce=partial(loop_scripts.of_call, subject, run),
                 merit=Merit(usual_schedule=run.steps > 5),
@@ -181,9 +184,12 @@ def _by_method(
         compared[x][1]: x.case.past.position[x.judged.any(1)] for x in comparisons if x.passes and x.case.past
     }
     breaches = [
-        x for x in breaches
-        if x.diagnosis == "stops-short" or (x.run, x.placement) in wrong or x.step not in judged.get(x.placement, [x.step])
-    ]  # fmt: skip
+        x
+        for x in breaches
+        if x.diagnosis == "stops-short"
+        or (x.run, x.placement) in wrong
+        or x.step not in judged.get(x.placement, [x.step])
+    ]
     matched = [*comparisons, *failures.counted(subject, comparisons), _shown(context, reading, compared)]
     if not failing:
         return facts.plus(matched).plus(_by_laws(subject, [], breaches))
@@ -286,7 +292,8 @@ def _by_method(
         and any(x.diagnosis == "prediction-mixup" for x in values)
     ):
         return facts.plus([Doubt(op, next(x.message for x in values if x.diagnosis == "prediction-mixup"))])
-    # A first-order step has one freedom, how much noise it renews. Beyond that, and the laws, nothing is a choice.
+    # A first-order step has one freedom, how much noise it renews. Beyond that, and the laws, nothing
+    # is a choice.
     bound = any(each.diagnosis == "wrong-clipping" for each in values) or (
         not reading.method.depth and (bool(named) or all(map(_same_noise, failing)))
     )
@@ -295,7 +302,8 @@ def _by_method(
         nearest = max(values, key=lambda each: (each.shown, each.merit)).message
         text = (
             f"{op} keeps the laws of every sampler, but matches no known method. The nearest is "
-            f"{_title(reading, failing[0].conventions)}: {nearest}. Declare {{'sampler': '{reading.method.name}'}} to hold it to that "
+            f"{_title(reading, failing[0].conventions)}: {nearest}. "
+            f"Declare {{'sampler': '{reading.method.name}'}} to hold it to that "
             "method, or {'sampler': 'custom'} to hold it to the laws alone"
         )
         return facts.plus([*_by_laws(subject, placed, []), *stops, Doubt(op, text)])
@@ -364,7 +372,9 @@ def _shown(context: Context, reading: Reading, compared: dict[Comparison, tuple[
 
 
 def _measures(subject: Subject, placed: Placed, breaches: list[Breach]) -> Iterator[object]:
-    """What is reported and not judged: the levels of one run, the order, and choices that are seldom meant."""
+    """What is reported and not judged: the levels of one run, the order, and choices that are seldom
+    meant.
+    """
     main = [(run, x) for run, x in placed if run.schedule is subject.schedule("linear") and x.trace.finite]
     if not main:
         return
@@ -377,7 +387,8 @@ def _measures(subject: Subject, placed: Placed, breaches: list[Breach]) -> Itera
     yield LevelCurve(configuration=subject.label, steps=run.steps, labelled=labelled, actual=actual)
     if (noise := lead.levels.noise[-1] / lead.levels.signal[-1]) > 0 and lead.ends_well:
         yield Note(
-            f"{run.op} ends on its lowest level, not on clean data, which leaves noise of {noise:.2g} in the sample"
+            f"{run.op} ends on its lowest level, not on clean data, "
+            f"which leaves noise of {noise:.2g} in the sample"
         )
     longest = max((x for _, x in main), key=lambda each: len(each.trace))
     if (
@@ -386,7 +397,8 @@ def _measures(subject: Subject, placed: Placed, breaches: list[Breach]) -> Itera
         )
     ) > 0.01 and run.op == "sample":
         yield Note(
-            f"{run.op} starts from pure noise where ᾱ is {left:.2g}, so the model expects a signal that is not there"
+            f"{run.op} starts from pure noise where ᾱ is {left:.2g}, "
+            "so the model expects a signal that is not there"
         )
     smooth = {
         r.steps: x

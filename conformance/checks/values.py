@@ -102,6 +102,7 @@ def _decoder_cost(comparisons: list[Comparison]) -> Iterator[Note]:
             ).want
             yield Note(
                 f"the decoder uses {' and '.join(names)}, as is usual. That moves L_0 by up to "
-                f"{abs(each.want - exact)[exact < 5].max(initial=0):.2g} {used['units']} where the model is near "
+                f"{abs(each.want - exact)[exact < 5].max(initial=0):.2g} "
+                f"{used['units']} where the model is near "
                 "the data, and by more where it is far off"
             )

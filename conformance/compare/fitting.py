@@ -129,7 +129,8 @@ def _descend(
             )
             for candidate in _promising(probes, best, [best | change for change in changes]):
                 score = residual(candidate)
-                # A range that is read off the numbers can soak up part of any fault, so it must explain nearly all.
+                # A range that is read off the numbers can soak up part of any fault, so it must explain
+                # nearly all.
                 if score < least and least[0] - score[0] >= (
                     _chance(probes, best) if group else 0.75 * least[0]
                 ):

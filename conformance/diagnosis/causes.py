@@ -86,8 +86,8 @@ def causes_of(
     broad = _single_steps_mostly_fail(comparisons)
     slight = not any(search.is_clear(comparison, rows) for comparison, rows in finite)
     halves = _only_half_precision_fails(comparisons)
-    if not halves and not lost and (cause := naming.clipping(context, finite)):
-        yield from ((comparison, rows, cause) for comparison, rows in finite)
+    if not halves and not lost and (clipping := naming.clipping(context, finite)):
+        yield from ((comparison, rows, clipping) for comparison, rows in finite)
         return
     known: list[Cause] = []
     placed: list[tuple[Comparison, Array, Cause]] = []

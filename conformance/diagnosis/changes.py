@@ -100,3 +100,12 @@ def guarded(combine: Callable[[Array, Array], Array]) -> Callable[[Place], Array
         return np.sqrt(changed) if place.operands else changed
 
     return change
+
+
+def of_operand(change: Callable[[Place, Array], Array]) -> Callable[[Place], Array]:
+    return lambda p: change(p, p.operands[0])
+
+
+def of_both_levels(change: Callable[[Array, Array], Array]) -> Callable[[Place], Array]:
+    """From ᾱ at the start of the step, and at its end."""
+    return lambda p: change(alpha_bar_at(p, p.k.t), alpha_bar_at(p, p.k.s))

@@ -10,7 +10,17 @@ from functools import partial
 import numpy as np
 
 from ..oracle.mutations import Mutation, table
-from .changes import alpha_bar_at, guarded, half_tables, noise_ratio, noisy, shifts, terms
+from .changes import (
+    alpha_bar_at,
+    guarded,
+    half_tables,
+    noise_ratio,
+    noisy,
+    of_both_levels,
+    of_operand,
+    shifts,
+    terms,
+)
 
 
 @dataclass(frozen=True)
@@ -174,9 +184,7 @@ FAULTS = {
             "DDIM's weight of ε̂ is not √(1 − ᾱ_s − σ²).",
             "Take ᾱ of the step that it lands on, and subtract σ² under the root.",
             tuple(
-                Mutation(
-                    f"the direction {text}", ("direction",), lambda p, change=change: change(p, p.operands[0])
-                )
+                Mutation(f"the direction {text}", ("direction",), of_operand(change))
                 for text, change in (
                     ("leaves out σ²", lambda p, v: np.sqrt(1 - p.k.ab_s) + 0 * v),
                     ("adds σ² where it should subtract it", lambda p, v: np.sqrt(1 - p.k.ab_s + v)),
@@ -195,7 +203,7 @@ FAULTS = {
                 Mutation(
                     f"σ² {text}",
                     ("beta_tilde",),
-                    lambda p, change=change: change(alpha_bar_at(p, p.k.t), alpha_bar_at(p, p.k.s)),
+                    of_both_levels(change),
                 )
                 for text, change in (
                     ("lacks the factor (1 − ᾱ_s) / (1 − ᾱ_t)", lambda t, s: np.where(s < 1, 1 - t / s, 0)),
@@ -351,7 +359,10 @@ FAULTS = {
         ),
         Fault(
             "wrong-clipping",
-            "Something other than x̂_0 or the final sample is clipped, or a threshold is taken over the batch.",
+            (
+                "Something other than x̂_0 or the final sample is clipped, "
+                "or a threshold is taken over the batch."
+            ),
             "Clip x̂_0 alone, each row by itself. The state holds noise, and must be free to leave ±1.",
         ),
         Fault(
@@ -362,7 +373,10 @@ FAULTS = {
         Fault(
             "wrong-solver-weight",
             "A step weighs its inputs otherwise than its method does.",
-            "Compare the step with the method's formula, above all the ratio of step lengths and the first steps.",
+            (
+                "Compare the step with the method's formula, "
+                "above all the ratio of step lengths and the first steps."
+            ),
         ),
         Fault(
             "wrong-start-scale",
@@ -378,7 +392,8 @@ FAULTS = {
         Fault(
             "wrong-label",
             "The model is told another step than the level of its input.",
-            "Take the label and the step's length from one list. After respacing, tell the model the original "
+            "Take the label and the step's length from one list. "
+            "After respacing, tell the model the original "
             "step, not its place in the shorter list.",
         ),
         Fault(
@@ -439,7 +454,8 @@ FAULTS = {
         Fault(
             "wrong-decoder",
             "L_0 has the wrong bin width or outer bins.",
-            "A bin is x_0 ± 1/255, and those at ±1 are open-ended. Another `data_range`, or a Gaussian decoder, "
+            "A bin is x_0 ± 1/255, and those at ±1 are open-ended. "
+            "Another `data_range`, or a Gaussian decoder, "
             "must be declared.",
         ),
         Fault(
@@ -455,13 +471,19 @@ EFFECTS = {
     name: text
     for text, names in {
         "samples lose their variety, and come out flat or blurred": "missing-noise variance-for-std",
-        "samples get the wrong amount of noise in each step": "log-variance-misused std-for-variance eta-power "
+        "samples get the wrong amount of noise in each step": "log-variance-misused "
+        "std-for-variance eta-power "
         "linear-variance-mix wrong-ddim-sigma wrong-direction wrong-noise-level",
         "the model is shown inputs unlike those that it was trained on, which spoils samples": "swapped-weights "
-        "prediction-mixup missing-root alpha-for-alpha-bar alpha-bar-for-alpha noise-ratio-for-std wrong-start-scale",
+        ""(
+            "prediction-mixup missing-root alpha-for-alpha-bar alpha-bar-for-alpha "
+            "noise-ratio-for-std wrong-start-scale"
+        ),
         "inputs are not at the level that the model is told, so samples drift": "shifted-table wrong-landing "
         "wrong-label wrong-schedule bad-timesteps",
-        "the steps with the least noise, which make the fine detail, go wrong": "low-precision-table guard-epsilon",
+        "the steps with the least noise, which make the fine detail, go wrong": (
+            "low-precision-table guard-epsilon"
+        ),
         "the finished sample has noise in it": "last-step-noise stops-short",
         "samples resemble each other, or have the wrong texture": "wrong-noise",
         "the sample, or the loss, is NaN or infinite": "not-finite",

@@ -145,7 +145,9 @@ def _other_tables(subject: Subject, told: Placement) -> Iterator[tuple[Schedule,
 def mislabelled(
     subject: Subject, failing: Placed, own: Callable[[Run], Array | None], passes: Callable[[Placed], bool]
 ) -> tuple[str, str] | None:
-    """A diagnosis and its sentence, if every step is right on other steps of the table or on another table."""
+    """A diagnosis and its sentence, if every step is right on other steps of the table or on another
+    table.
+    """
     runs = sorted(
         ((run, x) for run, x in failing if len(x.trace) > 2 and x.trace.finite),
         key=lambda x: not x[1].trace.exact,

@@ -44,7 +44,10 @@ def described(context: Context, diagnosis: str | None, why: str = "") -> Cause:
 
     def sentence(comparison: Comparison, row: int) -> str:
         case = comparison.case
-        text = f"{case.op.name} {context.subject.where(case, row)}: {weights.what_is_off(comparison, row, bool(why))}"
+        text = (
+            f"{case.op.name} {context.subject.where(case, row)}: "
+            f"{weights.what_is_off(comparison, row, bool(why))}"
+        )
         text = text if case.past is None or case.steps is None else f"with N = {case.steps[row]}, {text}"
         assumed = [
             f"{k} = {x}"

@@ -60,7 +60,9 @@ def _bias(comparison: Comparison, column: int) -> str:
 
 
 def of_history(case: Case, conventions: Conventions) -> Array:
-    """The weights that one step of a loop should have: of the inputs, the latest first; of the outputs; of the noise."""
+    """The weights that one step of a loop should have: of the inputs, the latest first; of the outputs;
+    of the noise.
+    """
     depth = 1 + len(case.inputs.get("earlier_x", ()))
     basis = np.eye(2 * depth + 1)[:, None]
     inputs = {"x_t": basis[0], "output": basis[depth], "noise": basis[-1]}
@@ -90,13 +92,17 @@ def _of_history(comparison: Comparison, row: int) -> str:
     ]
     off = abs(got - want)
     worst = int(np.flatnonzero(off >= 0.4 * off.max())[-1])  # weights that keep their sum move in pairs
-    return f"the weight of {names[worst]} {_comparison(*(0.0 if abs(x) < 1e-3 * off.max() else x for x in (got[worst], want[worst])))}"
+    pair = (0.0 if abs(x) < 1e-3 * off.max() else x for x in (got[worst], want[worst]))
+    return f"the weight of {names[worst]} {_comparison(*pair)}"
 
 
 def what_is_off(comparison: Comparison, row: int, cause_known: bool) -> str:
     answers, case = comparison.answers, comparison.case
     column = int((comparison.ratio[row] + comparison.biased[row]).argmax())
-    value = f"the {answers.output_at(column)} {_comparison(answers.got[row, column], comparison.want[row, column])}"
+    value = (
+        f"the {answers.output_at(column)} "
+        f"{_comparison(answers.got[row, column], comparison.want[row, column])}"
+    )
     if case.op.per_row or column >= case.columns or not np.isfinite(answers.got[row]).all():
         return value
     if comparison.biased[row, column]:

@@ -37,7 +37,9 @@ _LEFT_OUT = {
     "its steps need more than the model's output": (
         "CogVideoXDPM Helios HeliosDMD Piflow RePaint RFD4Proteina UnCLIP"
     ),
-    "its model predicts something that the spec does not define": "CMStochasticIterative ConsistencyDecoder SCM",
+    "its model predicts something that the spec does not define": (
+        "CMStochasticIterative ConsistencyDecoder SCM"
+    ),
     "it draws its noise from a Brownian tree": "CosineDPMSolverMultistep DPMSolverSDE",
     "diffusers has deprecated it": "KarrasVe ScoreSdeVe ScoreSdeVp",
 }

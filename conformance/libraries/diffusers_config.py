@@ -56,7 +56,8 @@ def from_hub(model: str, steps: int | None, dtypes: Sequence[str]) -> list[type]
             if name == _INDEX:  # a cache may hold the settings alone
                 continue
             raise CannotRun(
-                f"{model} is no file or folder, and the Hugging Face hub did not give it: {str(error).splitlines()[0]}"
+                f"{model} is no file or folder, and the Hugging Face hub did not give it: "
+                f"{str(error).splitlines()[0]}"
             ) from error
         if name != _INDEX:
             return _from_files(found[name], found.get(_INDEX), steps, dtypes)
@@ -106,7 +107,7 @@ def _from_config(config: dict[str, Any], place: str, steps: int | None, dtypes: 
 
 def from_scheduler(scheduler: Any, steps: int | None, dtypes: Sequence[str]) -> list[type]:
     """Unless `steps` says otherwise, it is checked on the list that it was last given."""
-    timesteps = getattr(scheduler, "timesteps", ())
+    timesteps: Any = getattr(scheduler, "timesteps", ())
     custom = getattr(scheduler, "custom_timesteps", False)
     count = len(timesteps) if custom else getattr(scheduler, "num_inference_steps", None)
     if steps or not count:

@@ -121,7 +121,9 @@ def method_of(name: str, full: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sizes(full: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A dynamic shift grows with the picture: the smallest that the settings name, and four times the largest."""
+    """A dynamic shift grows with the picture: the smallest that the settings name, and four times the
+    largest.
+    """
     if not full.get("use_dynamic_shifting"):
         yield {}
         return

@@ -23,7 +23,8 @@ class Subject:
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alphas_cumprod
         self.reproduction_setup = (
             "from types import SimpleNamespace\nfrom denoising_diffusion_pytorch import GaussianDiffusion\n"
-            f"subject = GaussianDiffusion(SimpleNamespace({keywords(_NETWORK)}), {keywords(config)}).to({array_device!r})"
+            f"subject = GaussianDiffusion(SimpleNamespace({keywords(_NETWORK)}), "
+            f"{keywords(config)}).to({array_device!r})"
         )
 
     def q_sample(self, x0: Any, t: Any, noise: Any) -> Any:

@@ -39,7 +39,8 @@ class Scheduler:
         self.subject = getattr(load_schedulers(), self.subject_component)(**self.config)
         self.betas, self.alpha_bars = self.subject.betas, self.subject.alphas_cumprod
         self.reproduction_setup = (
-            f"import importlib.metadata, importlib.util, sys\nfrom typing import Any\n{inspect.getsource(load_schedulers)}"
+            "import importlib.metadata, importlib.util, "
+            f"sys\nfrom typing import Any\n{inspect.getsource(load_schedulers)}"
             f"subject = load_schedulers().{self.subject_label}"
         )
 

@@ -106,7 +106,9 @@ class History:
         return point
 
     def _log_snr(self, level: Level) -> Number:
-        """Near pure noise it is a plain number, which `near_noise` may replace to show how much it matters."""
+        """Near pure noise it is a plain number, which `near_noise` may replace to show how much it
+        matters.
+        """
         ratio = floats(level.signal) / floats(level.noise)
         near = ratio < NEAR_NOISE
         if not near.any():

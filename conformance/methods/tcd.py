@@ -1,4 +1,6 @@
-"""Trajectory consistency distillation: a step to the table's step ⌊(1 − γ) t′⌋, then noise up to t′ (STEP-1)."""
+"""Trajectory consistency distillation: a step to the table's step ⌊(1 − γ) t′⌋, then noise up to t′
+(STEP-1).
+"""
 
 import numpy as np
 

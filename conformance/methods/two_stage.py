@@ -1,5 +1,8 @@
 """Heun, DPM2 and DPM-Solver++ 2S: an Euler step to a middle level, then the whole step again (STEP-2)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from ..oracle.arithmetic import Number, exp, floats, log, sqrt, where
@@ -57,17 +60,17 @@ _RENEWAL = {None: "", "ancestral": "ancestral", "churn": "with churn"}
 _MIDDLE = {"geometric": "", "arithmetic": "midpoint in σ", "cube_root": "midpoint in the cube root of σ"}
 
 
-def _method(name: str, title: str, **variants: dict[object, str]) -> Method:
+def _method(name: str, title: str, **variants: Mapping[Any, str]) -> Method:
     return Method(name, title, "STEP-2", predict, variants, _FAULTS, 1, endings=True, one_call=False)
 
 
-HEUN = _method("heun", "Heun", form={"noise": ""}, middle={"end": ""}, clock={**CLOCK}, renewal={**CHURN})
-DPM2 = _method("dpm2", "DPM2", form={"noise": ""}, middle={**_MIDDLE}, clock={**CLOCK}, renewal={**_RENEWAL})
+HEUN = _method("heun", "Heun", form={"noise": ""}, middle={"end": ""}, clock=CLOCK, renewal=CHURN)
+DPM2 = _method("dpm2", "DPM2", form={"noise": ""}, middle=_MIDDLE, clock=CLOCK, renewal=_RENEWAL)
 DPMPP_2S = _method(
     "dpmpp_2s",
     "DPM-Solver++ 2S",
     solver={"midpoint": "", "taylor": "Taylor"},
-    form={**FORM},
-    clock={**CLOCK},
+    form=FORM,
+    clock=CLOCK,
     renewal={None: "", "ancestral": "ancestral"},
 )

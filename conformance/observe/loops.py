@@ -67,7 +67,8 @@ def observe_loop(session: Session, op: str) -> None:
             replaceable = replaced or any(x.trace and not x.run.real and len(x.trace) > 4 for x in found)
         if not replaced:
             scarce = ran.scarce if ran else ""
-            # A short stochastic run gets the most elements, since it is the one that can show a small error in σ.
+            # A short stochastic run gets the most elements, since it is the one that can show a small
+            # error in σ.
             volume = session.driver.volume // (1 if run is planned[0] and run.steps <= 13 else 8)
             noisy = first is None or first.trace is None or not first.trace.exact
             ran = _attempt(session, run.with_real_draws(volume * noisy * (run.pairs == 1)), half)
@@ -149,8 +150,8 @@ def _attempt(session: Session, run: Run, half: bool, fresh: bool = False) -> Ran
                 model = RecordingModel(
                     subject, run, shape, joined, known=levels_of(levels.result, model.labels)
                 )
-            except Complaint as complaint:
-                raise CannotRun(levels.message or complaint.args[1]) from None
+            except Complaint as error:
+                raise CannotRun(levels.message or error.args[1]) from None
         reply = _call(session, model, half)
     if reply is None:
         return None
@@ -167,7 +168,10 @@ def _attempt(session: Session, run: Run, half: bool, fresh: bool = False) -> Ran
         elif not model.labels:
             complaint = Complaint("bad-timesteps", "it never calls the model")
         elif model.unseen:
-            text = f"of a batch of {shape[0]} rows, the model is shown only {shape[0] - model.unseen} different ones"
+            text = (
+                f"of a batch of {shape[0]} rows, "
+                f"the model is shown only {shape[0] - model.unseen} different ones"
+            )
             complaint = Complaint("wrong-noise" if model.guided else "wrong-broadcast", text)
     if complaint or not (stopped or reply.outcome == "ok"):
         return Ran(run.op, run, None, reply, complaint)

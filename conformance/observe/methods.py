@@ -91,7 +91,10 @@ def _put(session: Session, case: Case, dtype: str, sign: float | None) -> bool:
 
 
 def _declined(session: Session, called: Called, reply: Reply) -> bool:
-    """A refusal of zero terminal SNR is about the schedule, so it comes again. A RuntimeError is no refusal."""
+    """A refusal of zero terminal SNR is about the schedule, so it comes again.
+
+    A RuntimeError is no refusal.
+    """
     if reply.outcome != "refused" or reply.message.startswith("RuntimeError"):
         return False
     again = (

@@ -1,7 +1,8 @@
 """The model that a loop is given. It records its inputs, and answers as if it saw chosen values of x̂_0.
 
-It takes any batch, any number of times, and gives one answer for one row. So it must work out which rows of the
-run it is shown: a row that it has just seen is guidance, and new ones come in the order of the batch.
+It takes any batch, any number of times, and gives one answer for one row. So it must work out which
+rows of the run it is shown: a row that it has just seen is guidance, and new ones come in the order of
+the batch.
 """
 
 import math
@@ -17,6 +18,8 @@ from ..oracle.processes import Level
 from ..plan.runs import TARGETS, Run
 from ..plan.subject import Subject
 from ..subjects.messages import ModelCall
+
+_MOST_REPEATS = 256  # of one row; guidance by many prompts needs a few dozen
 
 
 class Complaint(Exception):
@@ -40,11 +43,13 @@ class RecordingModel:
     label_roundoff: float = 0.0
     guided: bool = False
     complaint: Complaint | None = None
-    # A loop may take some rows through all the steps before it starts on the next: those from `_first` to `_end`.
+    # A loop may take some rows through all the steps before it starts on the next: those from `_first`
+    # to `_end`.
     _first: int = 0
     _end: int | None = None
     _step: int = 0
     _row: int = 0
+    _repeats: int = 0
     _recent: dict[bytes, Array] = field(default_factory=dict)
     _kinds: dict[tuple[int, int], Array] = field(default_factory=dict)  # which target each element has
 
@@ -92,6 +97,12 @@ class RecordingModel:
         doubled = keys[: len(keys) // 2] == keys[len(keys) // 2 :]
         if new and ((len(rows) == self.shape[0] and not doubled) or not np.isfinite(rows).all()):
             new = list(range(len(rows)))  # a step may leave some rows as they were, or make them alike
+        self._repeats = 0 if new else self._repeats + 1
+        if self._repeats > _MOST_REPEATS * self.shape[0]:
+            raise Complaint(
+                "bad-timesteps",
+                f"it is still calling the model on the same input after {self._repeats} calls",
+            )
         self.guided |= len(new) < len(rows) and bool(np.isfinite(rows).all())
         if new:
             new.sort()

@@ -22,7 +22,8 @@ type Earlier = tuple[
 class Repeated:
     """One method's answers on a new instance, and after each set of earlier calls.
 
-    Only if all the calls together change a bit is it asked again on a new instance, and after each call alone.
+    Only if all the calls together change a bit is it asked again on a new instance, and after each call
+    alone.
     """
 
     op: str

@@ -66,7 +66,8 @@ def with_own_schedule(driver: Driver, subject: Subject) -> Subject:
             if "noise_level" in subject.methods:
                 return subject
             raise CannotRun(
-                "a constructor that names neither `betas` nor `alpha_bars` must show its schedule as self.betas, "
+                "a constructor that names neither `betas` nor `alpha_bars` "
+                "must show its schedule as self.betas, "
                 "or say what a label means in `noise_level(t)`"
             )
         table = tables.get("betas", tables.get("alpha_bars", np.empty(0))).astype(np.float64)
@@ -91,7 +92,8 @@ def observe_tables(session: Session) -> None:
 
 def observe_lists(session: Session) -> Lists:
     """The valid ones, which a step that names `steps` is then held to."""
-    subject, dtype, valid = session.subject, session.subject.dtypes[0], {}
+    subject, dtype = session.subject, session.subject.dtypes[0]
+    valid: Lists = {}
     for schedule, wanted in counts.for_lists(subject).items():
         if not wanted or not session.ready("timesteps", schedule, dtype):
             continue

@@ -252,7 +252,10 @@ def listed(
     suffix: str = "",
     answered: bool = True,
 ) -> Case:
-    """The steps of a subject's own timestep lists, each to land on the next. By default, those with an answer."""
+    """The steps of a subject's own timestep lists, each to land on the next.
+
+    By default, those with an answer.
+    """
     t = np.concatenate(lists)
     s = np.concatenate([np.append(levels[1:], 0) for levels in lists])
     steps = np.concatenate([np.full(len(levels), len(levels)) for levels in lists])

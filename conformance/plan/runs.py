@@ -14,7 +14,8 @@ from .cases import MANY_ROWS, SMALL_ETA
 from .inputs import random_for
 from .subject import Subject
 
-# A batch is read as pairs of rows. In the first nothing is large enough to be clipped; the second has all sizes.
+# A batch is read as pairs of rows. In the first nothing is large enough to be clipped; the second has
+# all sizes.
 # Elements a multiple of TARGETS apart share an x̂_0, and those a multiple of PERIOD apart their draws too.
 TARGETS, PERIOD = 12, 48
 _MODEST = np.array([0.4, 0.1, 0.3, 0.2, 0.45, 0.15, 0.35, 0.25, 0.05, 0.42, 0.22, 0.32])
@@ -70,7 +71,10 @@ class Run:
         return np.where(_SMALL, 2.0**-4 if half else 2.0**-16, 1.0)
 
     def draws(self, half: bool) -> Array:
-        """(draws, 2, PERIOD). The first is the start. Of the small columns, only one gets noise after that."""
+        """(draws, 2, PERIOD).
+
+        The first is the start. Of the small columns, only one gets noise after that.
+        """
         random = random_for("draws")
         draws = random.uniform(0.25, 1, (_DRAWS, 2, PERIOD)) * random.choice([-1, 1], (_DRAWS, 2, PERIOD))
         draws[1:, :, [0, 1, 3]] = 0
@@ -84,7 +88,10 @@ class Run:
         return data * (1 if self.real else self.sizes(half))
 
     def targets(self, call: int, ratio: float, half: bool) -> Array:
-        """The x̂_0 that the model aims at, (2, TARGETS), where σ / α is `ratio`. They change with each call."""
+        """The x̂_0 that the model aims at, (2, TARGETS), where σ / α is `ratio`.
+
+        They change with each call.
+        """
         large = Tag.LARGE_TARGETS in self.tags and not half  # 16 bits would overflow
         # A steady target makes x_t large, and one that changes its sign makes the output large.
         turn = _TURN[call % _TURNS] * np.where(large & (np.arange(TARGETS) == TARGETS - 1), (-1) ** call, 1)
@@ -92,7 +99,8 @@ class Run:
         if self.real:
             return np.asarray(targets)
         sizes = self.sizes(half)[:, :TARGETS]  # small columns get a signal that is as strong as their noise
-        return np.where(sizes < 1, sizes * min(max(ratio, 2.0**-3), 4 if half else 2.0**7), 1) * targets
+        strength = min(max(ratio, 2.0**-3), 4 if half else 2.0**7)
+        return np.asarray(np.where(sizes < 1, sizes * strength, 1) * targets)
 
 
 def _runs(subject: Subject, op: str) -> Iterator[tuple[Schedule, int, float | None]]:

@@ -10,7 +10,7 @@ from ..ops import Op
 from ..oracle.processes import Schedule
 from ..oracle.schedules import STANDARD
 from . import cases, counts, vectors
-from .case import Case, Tag
+from .case import Case, Tag, evenly
 from .inputs import in_range, make_case
 from .subject import Subject
 
@@ -129,6 +129,6 @@ def side_cases(subject: Subject, op: Op, main: list[Case]) -> list[Case]:
             case for case in main if case.eta != 0 and case.schedule is main[0].schedule and case.noisy.any()
         ]
         for case in sorted(noisy, key=lambda case: (-(case.eta or 0), -len(case)))[:1]:
-            case = case.rows(cases.evenly(np.argsort(case.t), 32))
+            case = case.rows(evenly(np.argsort(case.t), 32))
             found.append(case.tagged("-default-noise", Tag.OWN_NOISE, edition=EDITION))
     return found

@@ -69,7 +69,9 @@ def _trace(arrays: dict[str, Array], table: Schedule | None, conventions: Conven
     def of(elements: Array) -> Trace:
         return Trace(
             arrays["t"].astype(np.float64),
-            *(each[:, None, elements] for each in (states, outputs, draws)),
+            states[:, None, elements],
+            outputs[:, None, elements],
+            draws[:, None, elements],
             dtype,
             levels if "alpha" in arrays else None,
             ROUNDOFF.get(arrays["t"].dtype.name, 0.0),
@@ -90,7 +92,8 @@ def _trace(arrays: dict[str, Array], table: Schedule | None, conventions: Conven
 
 def _notes(trace: Trace, conventions: Conventions) -> Iterator[Note]:
     yield Note(
-        f"this is one run of {len(trace)} calls in {trace.dtype}, so it says nothing of other step counts or settings"
+        f"this is one run of {len(trace)} calls in {trace.dtype}, "
+        "so it says nothing of other step counts or settings"
     )
     if "prediction" not in conventions:
         yield Note("the model was taken to predict ε; if it does not, give --declare prediction=...")

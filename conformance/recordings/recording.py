@@ -61,7 +61,7 @@ def read(path: Path) -> Recording:
         elif path.suffix.lower() == ".safetensors":
             arrays = safetensors.numpy.load_file(path)
         else:
-            with np.lib.npyio.NpzFile(str(path), allow_pickle=False) as archive:
+            with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
                 for name in (each for each in (*NAMES, "conventions") if each in archive):
                     what = f"the array `{name}` in {path}"
                     arrays[name] = np.asarray(archive[name])
@@ -91,13 +91,15 @@ def checked(given: dict[str, Array]) -> dict[str, Array]:
     for name in (*NAMES[:4], *(("alpha", "sigma") if on_levels else ("betas",))):
         if name not in given:
             raise CannotRun(
-                f"the run has no array `{name}`. It needs x, output, t, result, and betas or else alpha and sigma"
+                f"the run has no array `{name}`. It needs x, output, t, "
+                "result, and betas or else alpha and sigma"
             )
     arrays = {name: _numbers(name, given[name]) for name in NAMES if name in given}
     x = arrays["x"]
     if x.ndim < 2 or not len(x) or x[0].size < _FEWEST:
         raise CannotRun(
-            f"the array `x` has shape {x.shape}; it must be (calls, ...), with {_FEWEST} numbers or more a call"
+            f"the array `x` has shape {x.shape}; it must be (calls, ...), "
+            f"with {_FEWEST} numbers or more a call"
         )
     for name in ("t", "alpha", "sigma"):  # a model is told its label once for each row
         each = arrays.get(name)
@@ -109,7 +111,8 @@ def checked(given: dict[str, Array]) -> dict[str, Array]:
     for name, shape in shapes.items():
         if name in arrays and arrays[name].shape != shape:
             raise CannotRun(
-                f"the array `{name}` has shape {arrays[name].shape}, but `x` has {x.shape}, so it must have {shape}"
+                f"the array `{name}` has shape {arrays[name].shape}, "
+                f"but `x` has {x.shape}, so it must have {shape}"
             )
     if on_levels:
         alpha, sigma = arrays["alpha"], arrays["sigma"]

@@ -22,7 +22,10 @@ def _shape(subject: Subject, side: int) -> tuple[int, ...]:
 def running(
     subject: Subject, run: Run, output: str = "0.5 * x", setup: str = "", draws: str = "", side: int = 2
 ) -> list[str]:
-    """Code that runs the loop, and leaves `told`, `states`, `outputs` and `got`. `output` may use `x` and `i`."""
+    """Code that runs the loop, and leaves `told`, `states`, `outputs` and `got`.
+
+    `output` may use `x` and `i`.
+    """
     shape, label = (
         _shape(subject, side),
         "float(t.reshape(-1)[0] if hasattr(t, 'reshape') else np.ravel(t)[0])",
@@ -101,9 +104,15 @@ def of_step(subject: Subject, comparison: Comparison, row: int) -> str:
         *running(subject, run, output, setup, draws),
         f"terms = [w * states[i_wrong - j] for j, w in enumerate({of_states.tolist()})]",
         f"terms += [w * outputs[i_wrong - j] for j, w in enumerate({of_outputs.tolist()})]",
-        f"noise = {float(weights[-1] * comparison.conventions['noise_scale'])!r} * unit(2)  # with either sign",
+        (
+            f"noise = {float(weights[-1] * comparison.conventions['noise_scale'])!r} "
+            "* unit(2)  # with either sign"
+        ),
         "error = abs(abs(states[i_wrong + 1] - sum(terms)) - noise)",
-        f"assert (error <= {share:.3g} * (sum(map(abs, terms)) + noise)).all(), f'off by {{error.max() / {_SMALL}:.3g}}'",
+        (
+            f"assert (error <= {share:.3g} * (sum(map(abs, terms)) + noise)).all(), "
+            f"f'off by {{error.max() / {_SMALL}:.3g}}'"
+        ),
     ])  # fmt: skip
 
 
@@ -124,10 +133,16 @@ def of_law(subject: Subject, run: Run, placement: Placement, step: int) -> str:
     setup += f"\nshift = {[float(f'{x:.7g}') for x in shifts]}" * last
     lines = running(subject, run, "gain[i] * x" + " + shift[i]" * last, setup, side=256)
     if last:
-        check = f"assert abs(got - 0.5).mean() < {miss / 4:.3g}, f'a mean of {{got.mean():.3f}}, with noise of {{got.std():.3f}}'"
+        check = (
+            f"assert abs(got - 0.5).mean() < {miss / 4:.3g}, f'a mean of {{got.mean():.3f}}, "
+            f"with noise of {{got.std():.3f}}'"
+        )
         return "\n".join([*lines, "got = states[-1]", check])
     return "\n".join([
         *lines,
         f"noise = states[{step + 1}].std() / states[0].std() * {levels.noise[0]:.6g}",
-        f"assert abs(noise / {want.noise:.6g} - 1) < {miss / 3:.3g}, f'noise of {{noise:.4g}}, not {want.noise:.4g}'",
+        (
+            f"assert abs(noise / {want.noise:.6g} - 1) < {miss / 3:.3g}, "
+            f"f'noise of {{noise:.4g}}, not {want.noise:.4g}'"
+        ),
     ])  # fmt: skip

@@ -134,7 +134,10 @@ def of_list(subject: Subject, op: str, schedule: Schedule, count: int, flawed: b
     if flawed:
         first, (top, bottom) = subject.first_step, map(subject.step, coverage(len(schedule), count))
         lines += ["told = sorted(set(told), key=told.index)"] * (op != "timesteps") + [
-            f"assert len(told) == {count} and told == sorted({{t // 1 for t in told}}, reverse=True), (len(told), told)",
+            (
+                f"assert len(told) == {count} and told == sorted({{t // 1 for t in told}}, "
+                "reverse=True), (len(told), told)"
+            ),
             f"assert {top} <= told[0] < {len(schedule) + first} and {first} <= told[-1] <= {bottom}, told",
         ]
     return "\n".join(lines)

@@ -75,7 +75,10 @@ def call(subject: Subject, method: str, arguments: dict[str, str], draws: str = 
     if subject.bodies:
         lines += [
             "from unittest import mock",
-            f"draw = lambda *args, **options: {array(subject, draws, 'float32')}  # in place of the library's noise",
+            (
+                "draw = lambda *args, **options: "
+                f"{array(subject, draws, 'float32')}  # in place of the library's noise"
+            ),
             "with mock.patch.multiple(torch, randn=draw, randn_like=draw):",
         ]
     else:

@@ -137,7 +137,7 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
         adapter, package = LIBRARIES[target]
         if importlib.util.find_spec(package) is None:
             raise CannotRun(f"{target} is not installed. Install it with: pip install {target} torch")
-        left_out = getattr(_library(adapter), "left_out", list)()
+        left_out: list[str] = getattr(_library(adapter), "left_out", list)()
         return Resolved(_library(adapter).subjects(), (target,), target=by_name, left_out=left_out)
     if target.startswith("diffusers:"):
         subjects = _library("diffusers_config").from_name(target.removeprefix("diffusers:"), steps, dtypes)
@@ -164,9 +164,10 @@ def _from_text(target: str, steps: int | None, device: str, dtypes: Sequence[str
         module = importlib.import_module(place)
     else:
         registered = [entry.name for entry in metadata.entry_points(group=ENTRY_POINTS)]
+        names = ", ".join([*BACKENDS, *LIBRARIES, *registered])
         raise CannotRun(
             f"unknown target {target!r}. Give file.py:Class, module:Class, a scheduler_config.json, "
-            f"a model's folder or hub id, diffusers:Scheduler, a recorded run, or one of: {', '.join([*BACKENDS, *LIBRARIES, *registered])}"
+            f"a model's folder or hub id, diffusers:Scheduler, a recorded run, or one of: {names}"
         )
     try:
         found = functools.reduce(getattr, name.split("."), module)

@@ -41,7 +41,8 @@ class Reading:
         ending = given.get("ending", "full")
         eta = told if told is not None and self.takes_eta else self.eta
         found = steps.under(found, _strength(found, conventions) if eta is None else eta, ending)
-        last = np.flatnonzero(found.case.past.remaining < 4) if found.case.past else []
+        assert found.case.past is not None
+        last = np.flatnonzero(found.case.past.remaining < 4)
         if not self.method.endings or "ending" in given or not len(last):
             return found
         misfits = {
@@ -64,7 +65,10 @@ def misfit(found: Answers, conventions: Conventions) -> float:
 
 
 def _strength(found: Answers, conventions: Conventions) -> float:
-    """The η, or churn's γ, that gives the noise that the steps add. It rises with either, so bisection finds it."""
+    """The η, or churn's γ, that gives the noise that the steps add.
+
+    It rises with either, so bisection finds it.
+    """
     assert found.case.past is not None
     rows = evenly(np.flatnonzero((found.case.past.added > 0) & (found.case.s > 0)), _MOST_STEPS)
     if not len(rows):
@@ -170,11 +174,11 @@ def identify(placed: list[tuple[Run, Placement]], given: Conventions) -> Reading
         read = [reading.of(probe, given) for probe in probes]
         score = sum(misfit(each, conventions) for each in read)
         lowest = min((each for each, _ in scored), default=np.inf)
-        if score <= lowest + 1 and all(
-            compare(each, conventions | {"final_clip": None}).passes for each in read
-        ):
-            if score < 0.5 * sum(len(each.case) for each in read) or reading.eta is None:
-                return reading
+        close = score <= lowest + 1 and (
+            score < 0.5 * sum(len(each.case) for each in read) or reading.eta is None
+        )
+        if close and all(compare(each, conventions | {"final_clip": None}).passes for each in read):
+            return reading
         # A fault is told best in DDPM's own terms, and a free η would soak up part of any.
         scored.append(
             (score * (1 if reading.method.otherwise else 1.5) * (2 if reading.eta is None else 1), reading)

@@ -33,13 +33,14 @@ class Carried:
         noise, other = self.level.noise - wanted.noise, self.large_variance - wanted.noise
         noise = np.where(abs(other) < abs(noise), other, noise)
         found = [(self.level.signal - wanted.signal) / self.allowed.signal, noise / self.allowed.noise]
-        return np.nan_to_num(np.stack(found, -2), posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num(np.stack(found, -2), posinf=0, neginf=0))
 
 
 def carried(
     trace: Trace, levels: Level, errors: Level, conventions: Conventions, quick: bool = False
 ) -> Carried:
-    """`levels` are those of the calls and then of the result, (..., calls + 1); `errors` bound their rounding.
+    """`levels` are those of the calls and then of the result, (..., calls + 1); `errors` bound their
+    rounding.
 
     If `quick`, nothing is allowed for chance.
     """
@@ -54,7 +55,7 @@ def carried(
     # An input's noise is that of the input before it, but for the share that was drawn anew.
     landing = levels.noise[..., None, 1:]
     renewed = np.clip(np.nan_to_num((fresh[:1] / landing) ** 2), 0, 1)
-    variance, kept = 0.0, 0.0
+    variance = kept = np.zeros(1)
     for lag in range(weights.depth):
         share = np.where(steps > lag, renewed[..., np.maximum(steps - lag - 1, 0)], 0)
         kept = kept + noises[..., lag]

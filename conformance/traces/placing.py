@@ -116,9 +116,10 @@ def _bounded(levels: Level, table: Level, data: Level | None = None) -> Level:
 
 def joined(*parts: Level) -> Level:
     def one(numbers: tuple[Bounded, ...]) -> Bounded:
-        return Bounded(
-            *(np.hstack([getattr(x, name) for x in numbers]) for name in ("value", "data", "table"))
+        value, data, table = (
+            np.hstack([getattr(x, name) for x in numbers]) for name in ("value", "data", "table")
         )
+        return Bounded(value, data, table)
 
     return Level(*map(one, zip(*parts, strict=True)))
 
@@ -206,7 +207,7 @@ def ends(placement: Placement) -> Iterator[Placement]:
     """On clean data, or on the table's lowest level as x or as x / α."""
     declared = placement.conventions.get("declared_end")
     if declared != "first" or placement.table is None:
-        yield placement
+        yield placement.ending(CLEAN, 0)
     if declared != "one" and placement.table is not None:
         lowest = on_table(placement.trace, placement.conventions, placement.table, np.ones(1)).bounded.at(
             np.s_[:1]
@@ -216,7 +217,9 @@ def ends(placement: Placement) -> Iterator[Placement]:
 
 
 def _end_miss(placement: Placement) -> float:
-    """A last step may leave out the noise that it would add; one from the lowest level itself can add none."""
+    """A last step may leave out the noise that it would add; one from the lowest level itself can add
+    none.
+    """
     (signal, noise), allowed = placement.end
     wanted, scale = placement.levels.at(-1), placement.result_scale
     if wanted.noise >= placement.levels.noise[-2] and placement.trace.weights.noisy[-1]:
@@ -265,8 +268,9 @@ def ended(placement: Placement) -> Placement:
 def refitted(placement: Placement, late: bool = False, rounded: bool = False) -> Placement | None:
     """On the levels at which the run keeps the laws, if there are such, by Gauss and Newton's method.
 
-    If `late`, the search starts from each call having the level of the label before it. If `rounded`, they must
-    be levels that round to the labels: Euler's steps on flow are as lawful when all are moved alike.
+    If `late`, the search starts from each call having the level of the label before it. If `rounded`,
+    they must be levels that round to the labels: Euler's steps on flow are as lawful when all are moved
+    alike.
     """
     trace, curve = placement.trace, placement.curve
     if curve is None or len(trace) > _MOST_FITTED or not trace.finite:

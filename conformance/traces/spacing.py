@@ -59,10 +59,11 @@ def _candidates(
     if flow:
         yield from _on_flow(levels.share, declared)
     # On flow, libraries space either σ itself or σ / α.
-    for values, share in [
-        (levels.noise / levels.signal, lambda s: s / (1 + s)),
-        *[(levels.share, lambda s: s)] * flow,
-    ]:
+    for values, ratios in [(levels.noise / levels.signal, True), *[(levels.share, False)] * flow]:
+
+        def share(s: Array, ratios: bool = ratios) -> Array:
+            return s / (1 + s) if ratios else s
+
         ends = values[0], values[-1], count
         yield {"spacing": "exponential"}, "exponential levels", share(level_lists.exponential(*ends))
         yield {"spacing": "beta"}, "beta levels", share(level_lists.beta(*ends))

@@ -49,7 +49,9 @@ class Trace:
 
     @cached_property
     def unclipped(self) -> Array:
-        """Marks the elements of the first row that clipping to ±1 leaves alone in each step, or the smallest."""
+        """Marks the elements of the first row that clipping to ±1 leaves alone in each step, or the
+        smallest.
+        """
         if self.estimates is None:
             return np.ones(self.outputs[:, 0].shape, bool)
         fewest = min(64, self.sizes.shape[1]) - 1
@@ -66,7 +68,10 @@ class Trace:
 
     @cached_property
     def residuals(self) -> Array:
-        """Each step's noise, (steps, rows, elements). Among elements with one target, the rest is affine in x."""
+        """Each step's noise, (steps, rows, elements).
+
+        Among elements with one target, the rest is affine in x.
+        """
         if self.targets is None:
             left = self.weights.left_over(self.states[:, 0], self.outputs[:, 0], self.draws[:0, 0])
             return np.asarray((left * self.unclipped)[:, None])

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..dtypes import CONFORMANT, ROUNDOFF, TINY, Array
 
-# First-order steps read one call, multistep methods up to five, and PNDM after its Runge–Kutta steps thirteen.
+# First-order steps read one call, multistep methods up to five, and PNDM after its Runge–Kutta steps
+# thirteen.
 _DEPTHS = (1, 5, 13)
 _CHUNK = 2**20  # numbers in one batch of factorisations
 
@@ -51,7 +52,9 @@ class Weights:
 
 
 def earlier(values: Array, steps: Array, depth: int) -> Array:
-    """(steps, depth, ...): the value at each step and at those before it, or at the first where there is none."""
+    """(steps, depth, ...): the value at each step and at those before it, or at the first where there
+    is none.
+    """
     return np.asarray(values[np.maximum(steps[:, None] - np.arange(depth), 0)])
 
 

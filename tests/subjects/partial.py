@@ -1,5 +1,7 @@
 """Image-to-image and inversion loops."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from . import edited
@@ -41,7 +43,7 @@ class PartialHeun:
     def partial_sample(self, model, x0, steps, strength):
         sigmas = np.linspace(1, 0, steps + 1)[steps - int(steps * strength) :].tolist()
         x = (1 - sigmas[0]) * x0 + sigmas[0] * np.random.randn(*x0.shape).astype(x0.dtype)
-        for now, then in zip(sigmas, sigmas[1:], strict=False):
+        for now, then in pairwise(sigmas):
             slope = model(x, now)
             if then > 0:
                 slope = (slope + model(x + (then - now) * slope, then)) / 2
@@ -65,7 +67,7 @@ class FlowInversion:
 
     def inversion_loop(self, model, x0, steps):
         x, sigmas = x0, np.linspace(0, 1, steps + 1).tolist()
-        for now, then in zip(sigmas, sigmas[1:], strict=False):
+        for now, then in pairwise(sigmas):
             x = x + (then - now) * model(x, now)
         return x
 

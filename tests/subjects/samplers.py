@@ -1,6 +1,7 @@
 """Samplers beyond DDPM and DDIM, as their users write them: on y = x / α and s = σ / α, or on flow."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from scipy import integrate, stats
@@ -43,7 +44,7 @@ class Euler:
         return self.solve(self.wrapped(model), sigmas[0] * self.draw(shape), sigmas)
 
     def solve(self, denoise, y, sigmas):
-        for s, then in zip(sigmas, sigmas[1:], strict=False):
+        for s, then in pairwise(sigmas):
             y = y + (then - s) * (y - denoise(y, s)) / s
         return y
 
@@ -52,7 +53,7 @@ class Ancestral(Euler):
     eta = 1.0
 
     def solve(self, denoise, y, sigmas):
-        for s, then in zip(sigmas, sigmas[1:], strict=False):
+        for s, then in pairwise(sigmas):
             down, up = ancestral(s, then, self.eta)
             y = y + (down - s) * (y - denoise(y, s)) / s + up * self.draw(y.shape)
         return y
@@ -62,7 +63,7 @@ class Heun(Euler):
     churn = 0.0
 
     def solve(self, denoise, y, sigmas):
-        for s, then in zip(sigmas, sigmas[1:], strict=False):
+        for s, then in pairwise(sigmas):
             raised = s * (1 + (min(self.churn / (len(sigmas) - 1), 2**0.5 - 1) if 0.05 <= s <= 50 else 0))
             y = y + math.sqrt(raised**2 - s**2) * self.draw(y.shape)
             slope = (y - denoise(y, raised)) / raised
@@ -77,7 +78,7 @@ class Dpm2(Euler):
     eta = 0.0
 
     def solve(self, denoise, y, sigmas):
-        for s, then in zip(sigmas, sigmas[1:], strict=False):
+        for s, then in pairwise(sigmas):
             down, up = ancestral(s, then, self.eta)
             slope = (y - denoise(y, s)) / s
             if down > 0:
@@ -96,7 +97,7 @@ class Multistep(Euler):
 
     def solve(self, denoise, y, sigmas):
         past = []
-        for s, then in zip(sigmas, sigmas[1:], strict=False):
+        for s, then in pairwise(sigmas):
             now = denoise(y, s)
             if then == 0:
                 return now
@@ -127,9 +128,10 @@ class Lms(Euler):
             slopes = [(y - denoise(y, s)) / s, *slopes[:3]]
             knots = [sigmas[i - j] for j in range(len(slopes))]
             for knot, slope in zip(knots, slopes, strict=True):
-                basis = lambda u, knot=knot, knots=knots: math.prod(
-                    (u - k) / (knot - k) for k in knots if k != knot
-                )
+
+                def basis(u, knot=knot, knots=knots):
+                    return math.prod((u - k) / (knot - k) for k in knots if k != knot)
+
                 y = y + integrate.quad(basis, s, sigmas[i + 1])[0] * slope
         return y
 
@@ -139,7 +141,7 @@ class Invented(Euler):
 
     def solve(self, denoise, y, sigmas):
         smooth = None
-        for s, then in zip(sigmas, sigmas[1:], strict=False):
+        for s, then in pairwise(sigmas):
             now = denoise(y, s)
             blend = now if smooth is None else 1.2 * now - 0.2 * smooth
             y, smooth = blend + then / s * (y - blend), now
@@ -157,7 +159,7 @@ class Flow:
         grid = np.linspace(1, 0, steps + 1)
         sigmas = (self.shift * grid / (1 + (self.shift - 1) * grid)).astype(np.float32)
         x = np.random.randn(*shape).astype(np.float32)
-        for now, then in zip(sigmas, sigmas[1:], strict=False):
+        for now, then in pairwise(sigmas):
             x = x + (then - now) * model(x, np.full(len(x), now))
         return x
 
@@ -170,7 +172,9 @@ def on_table(base, label="np.interp(np.log(s), logs, np.arange(1000))", **member
     def wrapped(self, model):
         return lambda y, s: y - s * model(y / math.hypot(1, s), eval(label, scope, {"s": s}))
 
-    levels = lambda self, steps: karras(steps, ratios[-1], ratios[0])  # noqa: E731
+    def levels(self, steps):
+        return karras(steps, ratios[-1], ratios[0])
+
     members = {
         "betas": SD,
         "noise_level": None,
@@ -285,7 +289,7 @@ RIGHT = {
 }
 # With the id that each should get.
 WRONG = {
-    "no-last-step": (edited(Flow, "sigmas, sigmas[1:]", "sigmas, sigmas[1 : max(steps, 2)]"), "stops-short"),
+    "no-last-step": (edited(Flow, "pairwise(sigmas)", "pairwise(sigmas[: max(steps, 2)])"), "stops-short"),
     "ends-on-noise": (edited(Flow, "linspace(1, 0,", "linspace(1, 0.1,"), "stops-short"),
     "even-steps-on-a-shifted-list": (edited(Flow, "(then - now) *", "-1 / steps *"), "wrong-label"),
     "told-the-next-level": (edited(Flow, "len(x), now)", "len(x), then)"), "wrong-label"),
