@@ -471,16 +471,17 @@ EFFECTS = {
     name: text
     for text, names in {
         "samples lose their variety, and come out flat or blurred": "missing-noise variance-for-std",
-        "samples get the wrong amount of noise in each step": "log-variance-misused "
-        "std-for-variance eta-power "
-        "linear-variance-mix wrong-ddim-sigma wrong-direction wrong-noise-level",
-        "the model is shown inputs unlike those that it was trained on, which spoils samples": "swapped-weights "
-        ""(
-            "prediction-mixup missing-root alpha-for-alpha-bar alpha-bar-for-alpha "
+        "samples get the wrong amount of noise in each step": (
+            "log-variance-misused std-for-variance eta-power linear-variance-mix wrong-ddim-sigma "
+            "wrong-direction wrong-noise-level"
+        ),
+        "the model is shown inputs unlike those that it was trained on, which spoils samples": (
+            "swapped-weights prediction-mixup missing-root alpha-for-alpha-bar alpha-bar-for-alpha "
             "noise-ratio-for-std wrong-start-scale"
         ),
-        "inputs are not at the level that the model is told, so samples drift": "shifted-table wrong-landing "
-        "wrong-label wrong-schedule bad-timesteps",
+        "inputs are not at the level that the model is told, so samples drift": (
+            "shifted-table wrong-landing wrong-label wrong-schedule bad-timesteps"
+        ),
         "the steps with the least noise, which make the fine detail, go wrong": (
             "low-precision-table guard-epsilon"
         ),
