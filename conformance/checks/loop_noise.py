@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ..plan.case import Tag
 from ..plan.runs import Run
 from ..plan.subject import Subject
 from ..reports.report import Site
+from ..reproductions import loop_scripts
 from ..traces import laws
 from ..traces.placing import Placement
 from ..traces.trace import Trace
@@ -36,6 +38,7 @@ def check_calls(subject: Subject, rans: list[Ran]) -> Iterator[object]:
                 f"with N = {run.steps}, {text}",
                 "model",
                 site=site,
+                reproduce=partial(loop_scripts.of_call, subject, run) if diagnosis == "not-finite" else str,
                 counts=(run.steps,),
             )
         for what in ran.reply.changed:

@@ -13,7 +13,7 @@ from ..diagnosis import levels
 from ..diagnosis.causes import causes_of
 from ..diagnosis.levels import Breach, Placed
 from ..diagnosis.naming import described
-from ..dtypes import Array
+from ..dtypes import CONFORMANT, ROUNDOFF, Array
 from ..facts import Bag, Count, Doubt, Failure, Merit, Note, Order, Shown
 from ..limits import EDITION
 from ..methods import METHODS
@@ -110,15 +110,17 @@ def _passes(context: Context, given: Conventions, placed: Placed) -> bool:
 def _placed_by_method(context: Context, given: Conventions, placed: Placed) -> Placed:
     """Where the laws are too rough to find the levels, the method may.
 
-    One or two rounded labels can keep them by chance, and a real network's last estimate is so near its input
-    that the weights do not show where the run ends.
+    One or two rounded labels can keep them by chance. In 16 bits, and where a real network's last estimate
+    is nearly its input, the weights do not show where a run ends.
     """
     few = all(len(x.trace) < 3 and not x.fitted for _, x in placed)
-    if not (few or context.subject.recorded) or _passes(context, given, placed):
+    rough = [x for _, x in placed if context.subject.recorded or ROUNDOFF[x.trace.dtype] > CONFORMANT]
+    if not (few or rough) or _passes(context, given, placed):
         return placed
     options = [[(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]] * few
-    if context.subject.recorded:
-        options += [[(run, end)] for run, x in placed for end in placing.ends(x)]
+    for ends in zip(*map(placing.ends, rough), strict=False):
+        ended = dict(zip(rough, ends, strict=True))
+        options.append([(run, ended.get(x, x)) for run, x in placed])
     return next((x for x in options if len(x) == len(placed) and _passes(context, given, x)), placed)
 
 
@@ -179,7 +181,8 @@ def _by_method(
             reading, compared = ddim, again
     comparisons, failing = list(compared), [each for each in compared if not each.passes]
     wrong = list(dict.fromkeys(compared[each] for each in failing))
-    # Where a run passes, its method accounts for the noise, unless that step could not be judged.
+    # Where a run passes, its method accounts for the noise, unless that step could not be judged. In 16 bits
+    # such a step's weights cannot be read either.
     judged = {
         compared[x][1]: x.case.past.position[x.judged.any(1)] for x in comparisons if x.passes and x.case.past
     }
@@ -188,7 +191,10 @@ def _by_method(
         for x in breaches
         if x.diagnosis == "stops-short"
         or (x.run, x.placement) in wrong
-        or x.step not in judged.get(x.placement, [x.step])
+        or (
+            x.step not in judged.get(x.placement, [x.step])
+            and ROUNDOFF[x.placement.trace.dtype] <= CONFORMANT
+        )
     ]
     matched = [*comparisons, *failures.counted(subject, comparisons), _shown(context, reading, compared)]
     if not failing:

@@ -87,6 +87,12 @@ def compare(answers: Answers, conventions: Conventions) -> Comparison:
             # Rounding is noise too, and the estimate of σ includes it.
             base[:, NOISE_COLUMN] += 2 * base[:, quiet_columns(answers.case)].max(1)
         rounding = base + CONFORMANT * golden.table_scale
+        if answers.case.op.name in ("q_sample", "v_target") and answers.case.schedule.ends_in_noise:
+            # A weight of zero may be the cosine of a rounded right angle (TOL-2).
+            terms = sum(abs(x) for x in answers.case.inputs.values())
+            rounding = (
+                rounding + 2 * CONFORMANT * terms * (answers.case.t == len(answers.case.schedule))[:, None]
+            )
         slack = 0.0 if answers.standard_error is None else STANDARD_ERRORS * answers.standard_error
         allowed = rounding + slack
         error = np.where(np.isfinite(answers.got), abs(answers.got - golden.want), np.inf)

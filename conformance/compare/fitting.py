@@ -77,6 +77,12 @@ def fit(context: Context, answered: list[Answers], fixed: Conventions) -> list[C
     variance = "learned_range" if context.learned else "beta_tilde"
     start = context.subject.assumed(op.name) | {"variance": variance} | fixed
     free = tuple(key for key in op.conventions if key not in fixed and key not in NEVER_DETECTED)
+    if start["sampler"] != "ddpm" and answered[0].case.past is not None:
+        free = tuple(key for key in free if key != "variance")
+    if start["clip"] is None and "clip" in fixed:
+        free = tuple(
+            key for key in free if not key.startswith(("dynamic", "clipped")) or op.name == "vlb_term"
+        )
     finest = [each for each in answered if each.dtype == answered[0].dtype]
     probes = [_probe(each) for each in finest[:1]]
     probes += [_probe(each) for each in finest[1:] if each.case.eta == 0 != finest[0].case.eta][:1]

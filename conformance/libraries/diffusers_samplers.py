@@ -137,7 +137,7 @@ def samplers(name: str, config: dict[str, Any], **members: Any) -> list[type]:
     """`members` may hold `step_options`, `list_options` and `own_list` too."""
     full = settings_of(name, config)
     conventions = prediction_of(name, full) | ({} if "conventions" in members else method_of(name, full))
-    conventions |= members.pop("conventions", {})
+    conventions |= {"clip": None, "final_clip": None} | members.pop("conventions", {})
     if full.get("thresholding") or (conventions["sampler"] in ("lcm", "ddpm") and "clip_sample" in full):
         conventions |= clipping_of(full)
     tables = {"alpha_bars": "alphas_cumprod"}

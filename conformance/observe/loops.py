@@ -78,7 +78,13 @@ def observe_loop(session: Session, op: str) -> None:
         anew = _attempt(session, raised.run, half, fresh=True)
         found[found.index(raised)] = replace(raised, again=anew.trace if anew else None)
     if lead := next((each for each in found if each.trace and each.run.steps <= 2000), None):
-        again = _attempt(session, lead.run, half or ROUNDOFF[lead.run.dtype] > CONFORMANT)
+        # After all the others, after itself, and on a new object: what a run leaves may show in only one.
+        for fresh in (False, False, True):
+            again = _attempt(session, lead.run, half or ROUNDOFF[lead.run.dtype] > CONFORMANT, fresh)
+            if not (
+                again and again.trace and lead.trace and np.array_equal(again.trace.states, lead.trace.states)
+            ):
+                break
         found[found.index(lead)] = replace(lead, again=again.trace if again else None)
         found += [again] if again and (again.trace is None or again.reply.changed) else []
     if first and first.trace:

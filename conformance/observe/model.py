@@ -97,11 +97,11 @@ class RecordingModel:
         doubled = keys[: len(keys) // 2] == keys[len(keys) // 2 :]
         if new and ((len(rows) == self.shape[0] and not doubled) or not np.isfinite(rows).all()):
             new = list(range(len(rows)))  # a step may leave some rows as they were, or make them alike
-        self._repeats = 0 if new else self._repeats + 1
+        self._repeats = 0 if new else self._repeats + len(rows)
         if self._repeats > _MOST_REPEATS * self.shape[0]:
             raise Complaint(
                 "bad-timesteps",
-                f"it is still calling the model on the same input after {self._repeats} calls",
+                f"it is still calling the model on one input after {_MOST_REPEATS} calls",
             )
         self.guided |= len(new) < len(rows) and bool(np.isfinite(rows).all())
         if new:

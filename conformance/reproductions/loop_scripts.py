@@ -35,6 +35,7 @@ def running(
         f"told, states, outputs = [], [], []{setup and chr(10)}{setup}",
         "def model(x_t, t, *others, **options):",
         f"    label, x, i = {label}, {numbers(subject, 'x_t[0]')}, len(told)",
+        "    assert np.isfinite(label), label",
         "    if not told or label != told[-1] or (x != states[-1]).any():  # guidance asks twice",
         f"        told.append(label); states.append(x); outputs.append({output})",
         f"    return {array(subject, 'np.resize(outputs[-1], tuple(x_t.shape))', run.dtype)}",

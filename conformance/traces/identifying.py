@@ -102,7 +102,8 @@ def _methods(placements: list[Placement], given: Conventions) -> list[Method]:
         each.curve == Curve(2) and (each.steps is not None or each.levels.noise[-1] == 0)
         for each in placements
     )
-    names = list(METHODS) if given.get("sampler", "custom") == "custom" else [given["sampler"]]
+    names = [given["sampler"]] if "sampler" in given else list(METHODS)
+    names = ["euler"] if given.get("sampler") == "custom" else names  # no method binds it
     if not on_alpha_bar:
         names = [other for name in names for other in METHODS[name].otherwise or [name]]
     on_steps = all(each.steps is not None for each in placements)

@@ -397,7 +397,14 @@ def place_all(
 
 
 def _ended_alike(placed: list[tuple[Run, Placement]]) -> list[tuple[Run, Placement]]:
-    """A run may be too rough to tell a very low end from clean data, where another has shown that end."""
+    """A run may be too rough to show an end that another has shown: one with its labels, or any very
+    low one.
+    """
+    exact = {(x.table, x.trace.labels.tobytes()): x for _, x in placed[::-1] if x.trace.exact}
+    for i, (run, x) in enumerate(placed):
+        twin = exact.get((x.table, x.trace.labels.tobytes()))
+        if twin and not x.trace.exact and not twin.ends_well:
+            placed[i] = run, replace(twin, trace=x.trace)
     low = [x for _, x in placed if x.table is None and x.levels.noise[-1] > 0 and x.ends_well]
     if not low:
         return placed

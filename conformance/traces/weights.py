@@ -130,8 +130,12 @@ def _fit(
     explained = left <= max(8 * roundoff, 2.0**-16) * (1 + 3 * guided) * terms + TINY[dtype] * roundoff * 8
     # Where the history is exact, it repeats itself, and errors along such a direction mean nothing.
     lengths = np.linalg.norm(inverse, axis=1, keepdims=True)
-    inverse = inverse * np.where(explained[:, None, None], np.minimum(1, least**-0.5 / lengths), 1)
-    errors = np.moveaxis(inverse * left[:, None, None] / sizes[..., None], 2, 0)
+    scatter = left[:, None, None] * np.where(
+        explained[:, None, None], np.minimum(1, least**-0.5 / lengths), 1
+    )
+    if least > CONFORMANT:  # so large a ridge also pulls at weights that matter, as where ε̂ is nearly x
+        scatter = scatter + (ridge**2 * np.linalg.norm(weights * sizes, axis=1))[:, None, None] * lengths / 2
+    errors = np.moveaxis(inverse * scatter / sizes[..., None], 2, 0)
     ways = np.concatenate([weights[None], weights + errors, weights[None]])
     noise = np.tile(np.where(explained, 0.0, left), (len(ways), 1))
     noise[-1] *= 1 + 1 / np.sqrt(2 * freedom)
