@@ -44,24 +44,18 @@ def from_hub(model: str, steps: int | None, dtypes: Sequence[str]) -> list[type]
     """Only the scheduler's settings are fetched."""
     _require_diffusers()
     import huggingface_hub as hub
-    from huggingface_hub import errors
 
-    found = {}
+    found, reason = {}, ""
     for name in (_INDEX, *_PLACES[::-1]):
         try:
             found[name] = Path(hub.hf_hub_download(model, name))
-        except errors.RemoteEntryNotFoundError:
-            continue
-        except (OSError, ValueError) as error:
-            if name == _INDEX:  # a cache may hold the settings alone
-                continue
-            raise CannotRun(
-                f"{model} is no file or folder, and the Hugging Face hub did not give it: "
-                f"{str(error).splitlines()[0]}"
-            ) from error
-        if name != _INDEX:
+        except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
+            reason = str(error).splitlines()[0]
+        if name != _INDEX and name in found:
             return _from_files(found[name], found.get(_INDEX), steps, dtypes)
-    raise CannotRun(f"{model} on the Hugging Face hub holds neither {' nor '.join(_PLACES)}")
+    raise CannotRun(
+        f"{model} is no file or folder, and the Hugging Face hub gave no scheduler for it: {reason}"
+    )
 
 
 def from_path(path: Path, steps: int | None, dtypes: Sequence[str]) -> list[type]:
