@@ -173,7 +173,7 @@ def summarise(name: str, examined: list[Examined]) -> SubjectReport:
     report = SubjectReport(
         name=name,
         verdict="fails" if findings else "conforms",
-        summary=summaries[0]
+        summary=max(summaries, key=len)
         if len({each.subject.component for each in examined}) == 1 and len(parts) <= 4
         else "",
         conventions={

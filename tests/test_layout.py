@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ["spec", "backends", "conformance", "bench", "api"]
 CHECKER = """
     errors limits files dtypes conventions oracle methods ops libraries subjects plan reports baselines facts
-    compare traces observe diagnosis reproductions checks findings pipeline summary runner outputs entry
-    pytest_plugin explain exports generate
+    compare traces observe diagnosis reproductions checks findings recordings pipeline summary runner outputs
+    entry pytest_plugin explain exports generate
 """.split()  # noqa: SIM905
 
 
@@ -47,7 +47,7 @@ def test_so_does_each_part_of_the_checker():
 
 def test_only_the_code_that_runs_subjects_knows_the_backends():
     users = {module[1] for module, name in imports("conformance") if name[0] == "backends"}
-    assert users == {"libraries", "subjects"}
+    assert users == {"libraries", "recordings", "subjects"}
 
 
 def test_only_the_observer_calls_the_subject():

@@ -1,0 +1,134 @@
+"""Holds the steps of a loop to one method."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..compare.comparison import Answers, Comparison
+from ..compare.fitting import Context, fit, followed
+from ..conventions import Conventions
+from ..diagnosis.levels import Breach, Placed
+from ..dtypes import CONFORMANT, ROUNDOFF
+from ..facts import Shown
+from ..methods import METHODS
+from ..methods.method import ENDINGS
+from ..plan.runs import Run
+from ..traces import placing, steps
+from ..traces.identifying import Reading, identify
+from ..traces.placing import Placement
+from . import failures, loop_lists
+
+
+@dataclass(frozen=True)
+class Match:
+    """A method, and each row of each run beside it."""
+
+    reading: Reading
+    compared: dict[Comparison, tuple[Run, Placement]]
+
+    @cached_property
+    def failing(self) -> list[Comparison]:
+        return [each for each in self.compared if not each.passes]
+
+    @cached_property
+    def wrong(self) -> Placed:
+        return list(dict.fromkeys(self.compared[each] for each in self.failing))
+
+    def facts(self, context: Context) -> list[object]:
+        comparisons = list(self.compared)
+        counts = failures.counted(context.subject, comparisons)
+        return [*comparisons, *counts, _shown(context, self.reading, self.compared)]
+
+    def leaves(self, breach: Breach) -> bool:
+        """A run that passes has its noise accounted for by the method, except in a step that was not judged.
+
+        In 16 bits such a step's weights cannot be read either.
+        """
+        if breach.diagnosis == "stops-short" or (breach.run, breach.placement) in self.wrong:
+            return True
+        own = [x for x, (_, placement) in self.compared.items() if placement is breach.placement]
+        judged = [x.case.past.position[x.judged.any(1)] for x in own if x.case.past]
+        fine = ROUNDOFF[breach.placement.trace.dtype] <= CONFORMANT
+        return bool(judged) and breach.step not in judged[-1] and fine
+
+
+def match(context: Context, given: Conventions, placed: Placed, reading: Reading) -> Match:
+    found = Match(reading, _compared(context, given, placed, reading))
+    if found.failing and reading.method.name == "ddpm" and "sampler" not in given:
+        # DDIM at η = 1 differs only in what it may do after clipping.
+        ddim = match(context, given, placed, Reading(METHODS["ddim"], {}, 1.0))
+        return found if ddim.failing else ddim
+    return found
+
+
+def _compared(
+    context: Context, given: Conventions, placed: Placed, reading: Reading
+) -> dict[Comparison, tuple[Run, Placement]]:
+    """The rows with large values go first, since clipping is read from the first."""
+    asked: dict[Answers, tuple[Run, Placement]] = {}
+    etas: dict[object, float | None] = {}
+    for run, placement in sorted(placed, key=lambda x: (not x[1].trace.exact, len(x[1].trace) < 6)):
+        usable = loop_lists.usable(context.subject, placement, reading)
+        rows = [
+            steps.answers(run, placement, row, reading.method.depth, usable)
+            for row in range(placement.trace.states.shape[1])
+        ]
+        if len(rows[0].case):
+            # A run with replaced draws shows a fitted η better than one with the same N and real ones.
+            eta = etas.get((run.schedule, run.steps, run.eta), reading.eta)
+            first = replace(reading, eta=eta).of(rows[0], given).case
+            etas[run.schedule, run.steps, run.eta] = first.eta
+            asked |= {
+                steps.under(x, first.eta, first.settings["ending"]): (run, placement)
+                for x in rows[::-1]
+                if len(x.case)
+            }
+    fixed = given | {
+        key: x for key, x in reading.conventions.items() if key != "variance"
+    }  # all runs decide that
+    return dict(zip(fit(context, list(asked), fixed) if asked else [], asked.values(), strict=True))
+
+
+def passes(context: Context, given: Conventions, placed: Placed) -> bool:
+    return all(each.passes for each in _compared(context, given, placed, identify(placed, given)))
+
+
+def placed_by_method(context: Context, given: Conventions, placed: Placed) -> Placed:
+    """Where the laws are too rough to find the levels, the method may.
+
+    One or two rounded labels can keep them by chance. In 16 bits, and where a real network's last estimate
+    is nearly its input, the weights do not show where a run ends.
+    """
+    few = all(len(x.trace) < 3 and not x.fitted for _, x in placed)
+    rough = [x for _, x in placed if context.subject.recorded or ROUNDOFF[x.trace.dtype] > CONFORMANT]
+    if not (few or rough) or passes(context, given, placed):
+        return placed
+    options = [[(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]] * few
+    for ends in zip(*map(placing.ends, rough), strict=False):
+        ended = dict(zip(rough, ends, strict=True))
+        options.append([(run, ended.get(x, x)) for run, x in placed])
+    return next((x for x in options if len(x) == len(placed) and passes(context, given, x)), placed)
+
+
+def title(reading: Reading, found: Conventions) -> str:
+    words = (each.get(found[key], "") for key, each in reading.method.variants.items())
+    return ", ".join(filter(None, (reading.method.title, *words)))
+
+
+def _shown(context: Context, reading: Reading, compared: dict[Comparison, tuple[Run, Placement]]) -> Shown:
+    """The method in words, as its longest ordinary run has it."""
+    if not compared:
+        return Shown(context.op, {})
+    found = followed(list(compared)) or {"sampler": reading.method.name}
+    lead = max(compared, key=lambda each: (len(each.case) <= 64, len(each.case)))
+    words, placement = [title(reading, lead.conventions)], compared[lead][1]
+    if reading.takes_eta and reading.method.name != "ddpm":
+        told = context.subject.names(context.op, "eta")
+        words += [
+            "any η" if told else f"{'γ' if reading.method.name == 'tcd' else 'η'} = {lead.case.eta:.4g}"
+        ]
+    if reading.method.depth:
+        clean = placement.levels.noise[-1] == 0 and reading.method.name not in ("lms", "plms")
+        words += [ENDINGS[lead.case.settings["ending"]] or ENDINGS["last"] * bool(clean)]
+    if placement.table is not None:
+        found |= {"final_alpha_bar": "one" if placement.levels.noise[-1] == 0 else "first"}
+    return Shown(context.op, found, ", ".join(filter(None, words)))
