@@ -47,7 +47,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
 RANGES = ("clip", "elbo_clip", "final_clip")
 NUMBERS: Conventions = {
     **{"snr_gamma": 5.0, "dynamic_quantile": 0.995, "sigma_data": 0.5, "noise_scale": 1.0, "rho": 7.0},
-    **dict.fromkeys(("bin_floor", "dynamic_max", "timestep_scaling", "shift", "shift_terminal")),
+    **dict.fromkeys(("bin_floor", "dynamic_max", "timestep_scaling", "shift", "shift_terminal", "sigma_min")),
 }
 DEFAULTS: Conventions = {
     **{key: values[0] for key, values in CHOICES.items()},

@@ -1,5 +1,7 @@
 """Subjects as people really write them: each is read as it is meant, or refused with the reason."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from subjects import edited, samplers
@@ -24,7 +26,7 @@ def test_an_annotation_may_name_what_only_a_type_checker_imports():
 @pytest.mark.parametrize("name", ["qsample", "q_samples", "Q_sample"])
 def test_a_misspelt_method_is_refused_and_not_left_unchecked(name):
     class Misspelt:
-        __init__, v_target = Textbook.__init__, Textbook.v_target
+        betas = np.linspace(1e-4, 0.02, 1000)
 
     setattr(Misspelt, name, Textbook.q_sample)
     assert f"`{name}` looks like `q_sample`" in check(Misspelt).error
@@ -50,7 +52,7 @@ def test_the_step_after_pure_noise_is_judged():
             def sample(self, model, shape, steps):
                 x, sigmas, past = np.random.randn(*shape), np.linspace(1, 0, steps + 1), None
                 clock = np.log((1 - sigmas) / sigmas)
-                for i, (now, then) in enumerate(zip(sigmas[:-1], sigmas[1:], strict=True)):
+                for i, (now, then) in enumerate(pairwise(sigmas)):
                     data = blend = x - now * model(x, now)
                     if i and then:
                         weight = (clock[i + 1] - clock[i]) / (clock[i] - clock[i - 1]) / 2

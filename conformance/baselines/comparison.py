@@ -57,7 +57,8 @@ def _migrated(subject: SubjectReport, entry: KnownSubject, edition: int) -> Know
     a new id.
     """
     faults, names = [], {each.id for each in subject.findings}
-    newer = {site.key for each in subject.findings for site in each.sites if site.edition > edition}
+    # Edition 2 only added cases to edition 1.
+    newer = {site.key for each in subject.findings for site in each.sites if site.edition > max(edition, 2)}
     for fault in entry.findings:
         kept = [site for site in fault.sites if site.key not in newer and _op(site.key) not in LOOPS]
         ops = {_op(site.key) for site in fault.sites}
@@ -74,9 +75,9 @@ def _migrated(subject: SubjectReport, entry: KnownSubject, edition: int) -> Know
         if now is None:
             faults.append(fault)
         else:
-            faults.append(
-                replace(fault, id=now.id, sites=kept + [x for x in now.sites if x.edition > edition])
-            )
+            keys = {site.key for site in kept}
+            added = [x for x in now.sites if x.edition > edition and x.key not in keys]
+            faults.append(replace(fault, id=now.id, sites=kept + added))
     # Loops and lists are counted differently now.
     counts = {
         key: 1 if _op(key) in (*LOOPS, "timesteps", "state") else n for key, n in entry.coverage.items()

@@ -88,7 +88,7 @@ def _fault(subject: Subject, run: Run, placement: Placement) -> tuple[str, str] 
 
 def check_inversion(subject: Subject, seen: Bag, earlier: Bag) -> Iterator[object]:
     rans = seen.of(Ran, OP)
-    conventions = DEFAULTS | Context(subject, earlier, OP).settled(("prediction", "sigma_data"))
+    conventions = DEFAULTS | Context(subject, earlier, OP).settled(("prediction", "sigma_data", "sigma_min"))
     yield from loop_noise.check_calls(subject, rans)
     yield from loop_lists.check_lists(subject, rans, [], None, seen)
     faults = []

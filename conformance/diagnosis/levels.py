@@ -80,11 +80,16 @@ def breach(subject: Subject, run: Run, placement: Placement) -> Breach | None:
     ):
         diagnosis, what = "wrong-landing", f"is at {_label(subject, placement, got)}"
         what += f", not at {_label(subject, placement, want)}" * (placement.trace.levels is not None)
-    elif signal_fits:
+    elif signal_fits and (weights.noisy.any() or weights.depth == 1):
         diagnosis = "wrong-noise-level"
         what = f"has noise of {got.noise / got.signal:.5g} for each unit of signal, "
         what += f"but should have {want.noise / want.signal:.5g}"
         what += "; the minus says that the noise is turned round" * bool(got.noise < 0)
+    elif signal_fits:
+        diagnosis, what = (
+            "wrong-solver-weight",
+            f"holds {got.noise:.5g} ε, but should hold {want.noise:.5g} ε",
+        )
     else:
         diagnosis, what = (
             "wrong-solver-weight",

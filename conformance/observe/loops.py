@@ -12,6 +12,7 @@ from ..facts import Note
 from ..oracle.processes import Level, Schedule
 from ..plan import runs
 from ..plan.case import Tag
+from ..plan.inputs import random_for
 from ..plan.runs import PERIOD, Run
 from ..subjects.messages import Calls, Injection, Reply
 from ..traces.trace import Trace
@@ -205,6 +206,9 @@ def _call(session: Session, model: RecordingModel, half: bool) -> Reply | None:
             }
         else:
             injections = [Injection(draws, most=16 * draws[0].size * (run.steps + 4))]
+    elif set(subject.methods[run.op]) - set(subject.optional[run.op]) >= _NOISE_ARGUMENTS:
+        draws = random_for("noise").standard_normal((1 + run.steps, *shape))
+        offered |= {"start_noise": draws[0], "step_noise": draws[1:]}
     arguments = {key: value for key, value in offered.items() if subject.names(run.op, key)}
     where = f"with N = {run.steps}"
     return next(

@@ -19,7 +19,7 @@ from ..plan.runs import TARGETS, Run
 from ..plan.subject import Subject
 from ..subjects.messages import ModelCall
 
-_MOST_REPEATS = 256  # of one row; guidance by many prompts needs a few dozen
+_MOST_REPEATS = 64  # of one row; guidance by many prompts needs a few dozen
 
 
 class Complaint(Exception):

@@ -16,6 +16,7 @@ from ..plan.selection import Lists
 from ..plan.subject import Subject
 from ..subjects.driver import Driver
 from ..subjects.messages import Calls, Reply
+from .model import Complaint, levels_of
 from .session import Session, creation
 
 
@@ -64,7 +65,7 @@ def with_own_schedule(driver: Driver, subject: Subject) -> Subject:
             raise CannotRun(f"cannot build the subject: {reply.message}")
         if not (tables := _shown(subject, reply.result)):
             if "noise_level" in subject.methods:
-                return subject
+                return _with_sigma_min(driver, subject)
             raise CannotRun(
                 "a constructor that names neither `betas` nor `alpha_bars` "
                 "must show its schedule as self.betas, "
@@ -79,6 +80,22 @@ def with_own_schedule(driver: Driver, subject: Subject) -> Subject:
     if most > total:
         raise CannotRun(f"{most} steps were asked for, but the schedule has {total}")
     return subject
+
+
+def _with_sigma_min(driver: Driver, subject: Subject) -> Subject:
+    """A straight path may end on a little noise, and then its velocity has that much less of ε (PRED-4)."""
+    if "velocity" not in subject.conventions.get("prediction", "") or "sigma_min" in subject.conventions:
+        return subject
+    labels = [0.25, 0.5, 0.75]
+    reply = next(iter(driver.call(Calls("noise_level", "float64", [{"t": np.array(labels)}]))))
+    try:
+        signal, noise = np.transpose(list(levels_of(reply.result, labels).values()))
+    except Complaint:  # its labels have another range
+        return subject
+    ends = 1 - (1 - noise) / signal
+    if not (1e-6 < ends[0] < 0.1 and np.allclose(ends, ends[0], 1e-2, 0)):
+        return subject
+    return replace(subject, conventions=subject.conventions | {"sigma_min": float(f"{ends.mean():.4g}")})
 
 
 def observe_tables(session: Session) -> None:

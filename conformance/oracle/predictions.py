@@ -15,7 +15,8 @@ def parts(level: Level, conventions: Conventions) -> tuple[Number, Number]:
     if kind in ("edm", "negative_edm"):
         sign, deviation = (1 if kind == "edm" else -1), conventions["sigma_data"]
         return sign * noise / deviation, -sign * signal * deviation
-    return {"epsilon": (0, 1), "x0": (1, 0), "velocity": (-1, 1), "negative_velocity": (1, -1)}[kind]
+    slope = 1 - (conventions["sigma_min"] or 0)  # of the path's noise
+    return {"epsilon": (0, 1), "x0": (1, 0), "velocity": (-1, slope), "negative_velocity": (1, -slope)}[kind]
 
 
 def estimates(level: Level, x: Number, output: Number, conventions: Conventions) -> tuple[Number, Number]:

@@ -118,6 +118,7 @@ class Case:
             method = METHODS[conventions["sampler"]]
             keys += ["sampler", *method.variants, *method.reads]
             keys += ["sigma_data"] if conventions["prediction"] in ("edm", "negative_edm") else []
+            keys += ["sigma_min"] if conventions["sigma_min"] else []
         bounds = conventions["elbo_clip" if self.op.name == "vlb_term" else "clip"]
         decodes = bool((self.s == 0).any())
         bins = decodes and conventions["decoder"] == "8bit"

@@ -31,7 +31,12 @@ class Curve:
     def through(cls, levels: Level, conventions: Conventions) -> Curve | None:
         """At pure noise all curves meet, and there the prediction tells."""
         flow = conventions["prediction"] in ("velocity", "negative_velocity")
-        curves = [cls(1)] * flow + [cls(2), cls(1), cls(0), cls(2, conventions["sigma_data"])]
+        curves = [cls(1, 1 - (conventions["sigma_min"] or 0))] * flow + [
+            cls(2),
+            cls(1),
+            cls(0),
+            cls(2, conventions["sigma_data"]),
+        ]
         return next((each for each in curves if np.allclose(each.at(levels.share), levels, 1e-4, 1e-5)), None)
 
     def at(self, share: Array) -> Level:

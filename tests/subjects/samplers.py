@@ -266,6 +266,19 @@ RIGHT = {
         ),
         {"sampler": "euler"},
     ),
+    "flow-ending-on-a-little-noise": (
+        edited(
+            Flow,
+            *(
+                "return 1 - t, t",
+                "return t, 1 - (1 - 1e-4) * t",
+                STEP,
+                "x = x + (now - then) * model(x, 1 - now)",
+            ),
+            conventions={"prediction": "negative_velocity"},
+        ),
+        {"sampler": "euler", "sigma_min": 1e-4},
+    ),
     "flow-truncated-labels": (
         edited(
             Flow,
@@ -297,6 +310,7 @@ WRONG = {
     "variance-exploding-on-flow": (edited(Flow, STEP, VE_ON_FLOW), "wrong-solver-weight"),
     "start-not-scaled": (edited(Euler, "sigmas[0] * self.draw", "self.draw"), "wrong-start-scale"),
     "no-step-down": (edited(Ancestral, "(down - s)", "(then - s)"), "wrong-noise-level"),
+    "too-much-noise": (edited(Ancestral, "+ up *", "+ 1.1 * up *"), "wrong-noise-level"),
     "variance-for-std": (edited(Ancestral, "+ up *", "+ up**2 *"), "variance-for-std"),
     "noise-for-all-rows": (edited(Ancestral, "draw(y.shape)", "draw(y.shape[1:])"), "wrong-noise"),
     "inverted-ratio": (
@@ -316,7 +330,7 @@ WRONG = {
     ),
     "heun-divides-by-the-old-level": (
         edited(Heun, "then)) / then)", "then)) / raised)"),
-        "wrong-noise-level",
+        "wrong-solver-weight",
     ),
     "history-survives": (
         edited(Multistep, "past = []", "past = self.__dict__.setdefault('past', [])"),
