@@ -59,7 +59,6 @@ WRONG = {
     "clipped-steps": (edited(Ancestral, STEP_NOISE, STEP_NOISE + ".clip(-3, 3)"), "wrong-noise"),
     "one-number-a-step": (edited(Ancestral, STEP_NOISE, "np.random.normal(size=1)"), "wrong-noise"),
     "clipped-state": (edited(Ancestral, "* z", "* z; x = x.clip(-10, 10)"), "wrong-clipping"),
-    "threshold-of-the-batch": (thresholded(".max()"), None),
     "lands-too-high": (
         on_linear(edited(Loop, "a, b = float", "s += 2 * (0 <= s < t - 2); a, b = float")),
         "wrong-landing",
@@ -96,6 +95,10 @@ def test_torch_draws_that_cannot_be_replaced_one_for_one(draw, faults):
     pytest.importorskip("torch")
     report = alphabar.check(torch_step(draw)).subjects[0]
     assert (report.error, [finding.diagnosis for finding in report.findings]) == ("", faults)
+
+
+def test_a_threshold_over_the_whole_batch_fails():
+    assert alphabar.check(thresholded(".max()")).subjects[0].verdict == "fails"
 
 
 def test_a_loop_without_noise_is_told_that_its_noise_is_off_and_not_its_mean():

@@ -19,7 +19,7 @@ KNOWN = {
             "DDIMScheduler/bad-timesteps": "62 steps",
             "DDPMScheduler/bad-timesteps": "62 steps",
             "DDPMScheduler/log-variance-misused": "nan",
-            "DDIMScheduler/not-finite": "from 999 to 979",
+            "DDIMScheduler/not-finite": "in the step from 999",
             "DDPMScheduler/low-precision-table": "the weight of the noise is 0,",
             "DDIMScheduler/low-precision-table": "the weight of the noise is 0,",
             "DDPMScheduler/last-step-noise": "0.0148",

@@ -203,4 +203,4 @@ def test_a_bad_list_does_not_hide_the_steps_of_a_loop():
 def test_the_cost_of_an_approximate_decoder_is_reported():
     (note,) = check(RIGHT["elbo-cancelling"][0]).notes
     assert "the tanh CDF and a floor" in note
-    assert "gives 39.9 where" in note  # −log 1e-12, in bits
+    assert "moves L_0 by up to 0.0027 bits" in note

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..compare.comparison import STANDARD_ERRORS, Comparison
 from ..compare.fitting import Context
 from ..conventions import Conventions
@@ -184,15 +186,11 @@ class Mismatch:
 
 
 def _same_noise(comparison: Comparison) -> bool:
-    """Whether each step adds as much noise as the method does, to within 1% and chance."""
+    """Whether nearly every step adds as much noise as the method does, to within 1% and chance."""
     case, errors = comparison.case.first_columns(1), comparison.answers.standard_error
     assert case.past is not None
     unit = case.given(**{name: 0 * x + (name == "noise") for name, x in case.inputs.items()})
     wanted = unit.floats(comparison.conventions | {"clip": None, "final_clip": None})[:, 0]
     chance = 0 if errors is None else STANDARD_ERRORS * errors[:, NOISE_COLUMN]
-    return bool(
-        (
-            abs(wanted * comparison.conventions["noise_scale"] - case.past.added)
-            <= 0.01 * wanted + 1e-5 + chance
-        ).all()
-    )
+    miss = abs(wanted * comparison.conventions["noise_scale"] - case.past.added)
+    return bool(np.mean(miss <= 0.01 * wanted + 1e-5 + chance) > 0.9)

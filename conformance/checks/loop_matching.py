@@ -41,13 +41,13 @@ class Match:
     def leaves(self, breach: Breach) -> bool:
         """A run that passes has its noise accounted for by the method, except in a step that was not judged.
 
-        In 16 bits such a step's weights cannot be read either.
+        In 16 bits, or under real noise, such a step's weights cannot be read either.
         """
         if breach.diagnosis == "stops-short" or (breach.run, breach.placement) in self.wrong:
             return True
         own = [x for x, (_, placement) in self.compared.items() if placement is breach.placement]
         judged = [x.case.past.position[x.judged.any(1)] for x in own if x.case.past]
-        fine = ROUNDOFF[breach.placement.trace.dtype] <= CONFORMANT
+        fine = ROUNDOFF[breach.placement.trace.dtype] <= CONFORMANT and not breach.run.real
         return bool(judged) and breach.step not in judged[-1] and fine
 
 
@@ -56,7 +56,9 @@ def match(context: Context, given: Conventions, placed: Placed, reading: Reading
     if found.failing and reading.method.name == "ddpm" and "sampler" not in given:
         # DDIM at η = 1 differs only in what it may do after clipping.
         ddim = match(context, given, placed, Reading(METHODS["ddim"], {}, 1.0))
-        return found if ddim.failing else ddim
+        found = found if ddim.failing else ddim
+    if any(run.pairs == 1 for run, _ in found.wrong):  # then a large batch can only show the same, by chance
+        return Match(found.reading, {x: pair for x, pair in found.compared.items() if pair[0].pairs == 1})
     return found
 
 

@@ -105,13 +105,21 @@ def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[o
                     op, ran.run.dtype, Flaw(f"the noise of the steps of {op} is the same in every run")
                 )
     if op == "sample":
+        # A run that was stopped early has the most elements.
+        opened = [(x.run, x.trace, each) for x in rans for _, each in placed if _opens(x, each)][:1]
         scales = (
-            _start_scale(run.steps, each.trace, each.levels.at(0), each.conventions["noise_scale"])
-            for run, each in placed
+            _start_scale(run.steps, trace, each.levels.at(0), each.conventions["noise_scale"])
+            for run, trace, each in [*((run, x.trace, x) for run, x in placed), *opened]
+            if trace
         )
         yield from [*filter(None, scales)][:1]
     else:
         yield from [*filter(None, (_noising(*each) for each in placed)), *_heeds_strength(placed)][:1]
+
+
+def _opens(ran: Ran, placement: Placement) -> bool:
+    same = ran.trace is not None and ran.trace.labels[0] == placement.trace.labels[0]
+    return bool(same and ran.run.stop_after and placement.table in (None, ran.run.schedule))
 
 
 def _noising(run: Run, placement: Placement) -> Failure | None:

@@ -72,6 +72,9 @@ def _estimated_site(comparison: Comparison, rows: Array, least: float, pooled: f
         ),  # of the last step
         np.fmin(pooled, 1.5),
     ]
+    measures += [np.log(np.fmax(pooled, 2)) / 0.4] * (
+        answers.case.past is not None
+    )  # a run's bias has a size
     shape = errors / np.maximum(_ESTIMATES_SHARE * size, 1)
     return _site(comparison, rows, _squashed(size, _ESTIMATES_SHARE) + shape, measures)
 

@@ -76,9 +76,7 @@ class Continuous:
         return self.schedule(torch.tensor(t))
 
     def sample(self, model: Any, shape: Any, steps: int) -> Any:
-        def denoiser(x_t: Any, t: Any) -> Any:
-            return SimpleNamespace(mean=model(x_t, t))
-
+        denoiser = lambda x_t, t: SimpleNamespace(mean=model(x_t, t))  # noqa: E731
         vars(denoiser)["schedule"] = self.schedule
         sampler = self.subject(denoiser, steps=steps, silent=True, dtype=torch.float64, device=self.device)
         return sampler(sampler.init(shape, dtype=torch.float32))

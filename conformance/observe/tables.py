@@ -110,7 +110,7 @@ def observe_tables(session: Session) -> None:
 def observe_lists(session: Session) -> Lists:
     """The valid ones, which a step that names `steps` is then held to."""
     subject, dtype = session.subject, session.subject.dtypes[0]
-    valid: Lists = {}
+    valid: dict[tuple[Schedule, int], Array] = {}
     for schedule, wanted in counts.for_lists(subject).items():
         if not wanted or not session.ready("timesteps", schedule, dtype):
             continue

@@ -118,21 +118,38 @@ def of_step(subject: Subject, comparison: Comparison, row: int) -> str:
 
 
 def of_law(subject: Subject, run: Run, placement: Placement, step: int) -> str:
-    """With the exact model for data that is one number, and real noise. So only a gross breach shows."""
+    """With the exact model for data that is one number, and real noise.
+
+    Under that only a gross breach shows.
+    """
     levels, got, count = placement.levels, placement.carried.level.at(step), len(placement.trace)
     want, last = levels.at(step + 1), step == count - 1
     miss = abs(got.signal - 1) + abs(got.noise) if last else abs(abs(got.noise) / want.noise - 1)
-    if not _scriptable(subject, run.op) or count > _MOST_CALLS or subject.data_shape or not miss > 0.04:
+    smooth = placement.trace.exact and not placement.trace.weights.noisy.any() and not last
+    if (
+        not _scriptable(subject, run.op)
+        or count > _MOST_CALLS
+        or subject.data_shape
+        or not (miss > 0.04 or smooth)
+    ):
         return ""
     calls = levels.at(np.s_[:-1])
     of_x0, of_epsilon = (each + 0 * calls.noise for each in parts(calls, placement.conventions))
-    x0 = 0.5 if last else 0.0
+    x0 = 0.5 if last or smooth else 0.0
     gains, shifts = of_epsilon / calls.noise, x0 * (of_x0 - of_epsilon * calls.signal / calls.noise)
     setup = (
-        f"# A perfect model for data that is {x0} everywhere.\ngain = {[float(f'{x:.7g}') for x in gains]}"
+        f"# A perfect model for data that is {x0} everywhere.\ngain = {[float(f'{x:.9g}') for x in gains]}"
     )
-    setup += f"\nshift = {[float(f'{x:.7g}') for x in shifts]}" * last
-    lines = running(subject, run, "gain[i] * x" + " + shift[i]" * last, setup, side=256)
+    setup += f"\nshift = {[float(f'{x:.9g}') for x in shifts]}" * bool(x0)
+    lines = running(subject, run, "gain[i] * x" + " + shift[i]" * bool(x0), setup, side=256)
+    if smooth:  # such a model leaves ε as it is
+        most = (abs(got.signal - want.signal) * x0 + abs(got.noise - want.noise)) / 3
+        return "\n".join([
+            *lines,
+            f"epsilon = (states[0] - {levels.signal[0] * x0:.9g}) / {levels.noise[0]:.9g}",
+            f"error = abs(states[{step + 1}] - {want.signal * x0:.9g} - {want.noise:.9g} * epsilon).max()",
+            f"assert error < {most:.3g}, f'off by {{error:.3g}}'",
+        ])  # fmt: skip
     if last:
         check = (
             f"assert abs(got - 0.5).mean() < {miss / 4:.3g}, f'a mean of {{got.mean():.3f}}, "

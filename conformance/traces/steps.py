@@ -87,11 +87,14 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
             freedom = trace.states[0].size - 2 * TARGETS * len(trace.states[0])
             std = np.sqrt((trace.residuals[steps] ** 2).sum((1, 2)) / freedom) * ~weights.explained[steps]
         x, output, got, noise = means(values[0], 0), means(values[1], 0), means(got, std), means(0 * got, 1)
-        errors = np.repeat(std[:, None] / np.sqrt(groups.shape[2]), got.shape[1], axis=1)
+        # Noise that is lost among the rounding of a step's large terms still moves the means.
+        faint = weights.left_over(trace.states[:, 0], trace.outputs[:, 0], trace.draws[:0, 0])[steps]
+        spread = np.where(weights.explained[steps], np.sqrt((faint**2 * trace.unclipped[steps]).mean(1)), std)
+        errors = np.repeat(spread[:, None] / np.sqrt(groups.shape[2]), got.shape[1], axis=1)
         if trace.estimates is not None:  # a group that is clipped in part is not clipped as its mean is
             x0 = trace.estimates[steps]
             errors += abs(means(x0.clip(-1, 1), 0) - means(x0, 0).clip(-1, 1))
-        errors[:, NOISE_COLUMN] = error_of_std(std, freedom)
+        errors[:, NOISE_COLUMN] = error_of_std(std, freedom) + spread - std
         errors, noise = np.nan_to_num(errors, posinf=0), np.nan_to_num(noise)
     inputs = {"x_t": x[:, 0], "output": output[:, 0], "noise": noise * placement.conventions["noise_scale"]}
     if depth:
