@@ -7,7 +7,10 @@ from measure import mutation
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", mutation.GROUPS)
+@pytest.mark.parametrize(
+    "name",
+    ["diffusers_samplers", *(pytest.param(x, marks=pytest.mark.slow) for x in ("backends", "diffusers"))],
+)
 def test_sampled_mutants_are_caught(name, tmp_path):
     if name != "backends":
         pytest.importorskip("diffusers")

@@ -67,6 +67,9 @@ def _compared(
 ) -> dict[Comparison, tuple[Run, Placement]]:
     """The rows with large values go first, since clipping is read from the first."""
     asked: dict[Answers, tuple[Run, Placement]] = {}
+    # In 16 bits an estimate of the noise is mostly rounding, so runs with known noise speak for the others.
+    known = {x.trace.dtype for run, x in placed if not run.real and ROUNDOFF[x.trace.dtype] > CONFORMANT}
+    placed = [(run, x) for run, x in placed if x.trace.exact or x.trace.dtype not in known]
     etas: dict[object, float | None] = {}
     for run, placement in sorted(placed, key=lambda x: (not x[1].trace.exact, len(x[1].trace) < 6)):
         usable = loop_lists.usable(context.subject, placement, reading)

@@ -196,7 +196,8 @@ def _flaw(ran: Ran) -> Flaw | None:
         and noise[:, 1].std() > 1.5 * noise[:, 0].std()
     ):
         return None
-    if flaw and not noise_flaw(noise, 0.6, centred=True):
+    gross = noise_flaw(noise, 0.6, centred=True) if flaw else None
+    if flaw and not (gross and gross.dependent == flaw.dependent):
         flaw = flaw._replace(slight=True)
     return flaw and flaw.of(f"the noise of the steps of {ran.op}")
 

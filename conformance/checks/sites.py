@@ -72,9 +72,11 @@ def _estimated_site(comparison: Comparison, rows: Array, least: float, pooled: f
         ),  # of the last step
         np.fmin(pooled, 1.5),
     ]
-    measures += [np.log(np.fmax(pooled, 2)) / 0.4] * (
-        answers.case.past is not None
-    )  # a run's bias has a size
+    if answers.case.past is not None:  # a step without noise shows the size of a fault exactly
+        quiet = ~noisy & comparison.bad.any(1)
+        miss = np.nan_to_num(abs(answers.got - comparison.want)[quiet], posinf=0).sum()
+        share = miss / abs(answers.case.inputs["output"][quiet]).sum() if miss else 0
+        measures.insert(0, np.log(max(share, 1e-6)) / 0.4)
     shape = errors / np.maximum(_ESTIMATES_SHARE * size, 1)
     return _site(comparison, rows, _squashed(size, _ESTIMATES_SHARE) + shape, measures)
 

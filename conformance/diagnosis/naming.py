@@ -74,6 +74,7 @@ def clipping(context: Context, groups: list[tuple[Comparison, Array]]) -> Cause 
     if not groups or groups[0][0].case.op.per_row:
         return None
     exact = [each for each, _ in groups if each.answers.standard_error is None]
+    exact = [each for each in exact if Tag.REAL_DRAWS not in each.case.tags]  # those have no small inputs
     if not exact:  # the estimates of small values are too rough to tell
         return None
     for each in exact:

@@ -84,6 +84,7 @@ def carried(
     large = np.where(abs(fresh[0] ** 2 - beta) <= 0.02 * beta + 2 * of_noise * there.noise, large, np.inf)
     large = np.where(there.noise > 0, large, np.inf)
     flipped = kept < -4 * of_noise  # noise of the right size, but turned round, leads away from the data
+    flipped[..., -1] |= (kept[..., -1] < 0) & (fresh[0, -1] == 0)  # past the data there is no level
     return Carried(
         Level(signal[..., 0, :], np.where(flipped, -noise, noise)), Level(of_signal, of_noise), large
     )

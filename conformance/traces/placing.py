@@ -234,6 +234,7 @@ def _end_miss(placement: Placement) -> float:
         placement.trace.weights.noisy.any()
         and not placement.trace.weights.noisy[-1]
         and noise > allowed.noise
+        and wanted.noise < placement.levels.noise[-2]
     )
     misses = [
         abs(signal * scale - wanted.signal) / allowed.signal,

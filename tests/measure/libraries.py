@@ -4,7 +4,6 @@ python tests/measure/libraries.py
 """
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import alphabar
 from alphabar.conformance.libraries import LIBRARIES
 
 ROOT = Path(__file__).parents[2]
+SD = "beta_schedule='scaled_linear', beta_start=0.00085, beta_end=0.012"
 INTRODUCTION = """# Results for libraries
 
 `alphabar check NAME` checks an installed library through its public methods, in many configurations.
@@ -20,9 +20,17 @@ and stops unless it fails as stated. A reproduction needs only the library; `alp
 prints them all. Steps count from 0.
 
 `alphabar check scheduler_config.json --steps 50` checks one diffusers configuration at one step count.
-A model folder works too, and so does a live scheduler in `alphabar.check`. Without a step count, every
-N up to 1000 counts.
+[Other ways to name a configuration](command-line.md#a-diffusers-configuration) work too. SD stands for Stable
+Diffusion's `beta_schedule='scaled_linear', beta_start=0.00085, beta_end=0.012`.
 """
+
+
+def raised_by(script):
+    try:
+        exec(script, {})
+    except Exception as error:
+        return type(error).__name__
+    return None
 
 
 def section(library):
@@ -37,10 +45,15 @@ def section(library):
     if report.findings:
         yield "\n| finding | shown by | what happens |\n| --- | --- | --- |"
     for finding in report.findings:
-        run = subprocess.run([sys.executable, "-c", finding.reproduction], capture_output=True, text=True)
-        error = run.stderr.strip().splitlines()[-1].partition(":")[0]
-        assert error == "AssertionError" or f"raises {error}" in finding.message, (finding.id, run.stderr)
-        yield f"| `{finding.id}` | `{finding.settings[0]}` | {finding.message} |"
+        error = raised_by(finding.reproduction)
+        assert error == "AssertionError" or f"raises {error}" in finding.message, (finding.id, error)
+        yield f"| `{finding.id}` | `{finding.settings[0].replace(SD, 'SD')}` | {finding.message} |"
+    reasons = {}
+    for name, reason in (each.split(": ", 1) for each in report.left_out):
+        reasons.setdefault(reason, []).append(f"`{name}`")
+    if reasons:
+        yield "\n| left out | why |\n| --- | --- |"
+    yield from (f"| {', '.join(names)} | {reason} |" for reason, names in reasons.items())
 
 
 if __name__ == "__main__":
@@ -48,5 +61,6 @@ if __name__ == "__main__":
     for library in LIBRARIES:
         if library != "diffusers":
             os.environ["PYTHONPATH"] = str(ROOT / "tests" / "stubs")
+            sys.path.insert(0, os.environ["PYTHONPATH"])
         lines += section(library)
     (ROOT / "docs" / "libraries.md").write_text("\n".join(lines) + "\n", encoding="utf-8")

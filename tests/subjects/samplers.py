@@ -26,6 +26,7 @@ class Euler:
     """The model takes y and s, and gives x̂_0."""
 
     conventions = {"prediction": "x0"}
+    step_counts = (13, 30, 3, 2, 1)
 
     def noise_level(self, t):
         return np.ones_like(t), t
@@ -151,6 +152,7 @@ class Invented(Euler):
 class Flow:
     conventions = {"prediction": "velocity"}
     shift = 3.0
+    step_counts = (13, 30, 3, 2, 1)
 
     def noise_level(self, t):
         return 1 - t, t
