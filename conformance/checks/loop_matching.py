@@ -71,7 +71,9 @@ def _compared(
     known = {x.trace.dtype for run, x in placed if not run.real and ROUNDOFF[x.trace.dtype] > CONFORMANT}
     placed = [(run, x) for run, x in placed if x.trace.exact or x.trace.dtype not in known]
     etas: dict[object, float | None] = {}
-    for run, placement in sorted(placed, key=lambda x: (not x[1].trace.exact, len(x[1].trace) < 6)):
+    for run, placement in sorted(
+        placed, key=lambda x: (x[0].real, len(x[1].trace) < 6, not x[1].trace.exact)
+    ):
         usable = loop_lists.usable(context.subject, placement, reading)
         rows = [
             steps.answers(run, placement, row, reading.method.depth, usable)

@@ -36,6 +36,7 @@ def _telling(comparison: Comparison) -> tuple[object, ...]:
     answers = comparison.answers
     return (
         list(DTYPES).index(answers.dtype),
+        Tag.REAL_DRAWS in answers.case.tags and len(answers.case) < 4,
         answers.standard_error is not None and answers.case.past is not None,
         not search.is_clear(comparison, comparison.bad_rows),
         len(set(answers.case.t[comparison.bad_rows])) < 4,

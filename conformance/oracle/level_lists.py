@@ -35,7 +35,7 @@ def beta(top: float, bottom: float, count: int, shape: float = 0.6) -> Array:
 def shifted(grid: Array, shift: float, terminal: float | None = None) -> Array:
     """σ on flow."""
     sigma = shift * grid / (1 + (shift - 1) * grid)
-    return sigma if terminal is None else 1 - (1 - sigma) * (1 - terminal) / (1 - sigma[-1])
+    return np.asarray(sigma if terminal is None else 1 - (1 - sigma) * (1 - terminal) / (1 - sigma[-1]))
 
 
 def grids(count: int, shift: float, total: int = 1000) -> list[Array]:

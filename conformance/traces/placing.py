@@ -383,7 +383,8 @@ def place_all(
         for run, x in traces
     ]
     whole = [(run, told) for run, told in placed if (told.trace.labels == np.round(told.trace.labels)).all()]
-    whole.sort(key=lambda x: (not x[1].trace.exact, abs(np.log(len(x[1].trace) / 12))))
+    # The first decides whether the labels are rounded. A short run fits almost any levels.
+    whole.sort(key=lambda x: (len(x[1].trace) < 5, not x[1].trace.exact, abs(np.log(len(x[1].trace) / 12))))
     real: dict[Placement, Placement | None] = {}
     for run, told in whole:
         same = (x for x in real.values() if x and np.array_equal(x.trace.labels, told.trace.labels))
