@@ -109,7 +109,7 @@ def _term(
     for index, row in enumerate(np.flatnonzero(t == 1)[:DECODER_ROWS]):
         if index < len(_DECODER_DISTANCES):
             x0[row] = (2 * random.randint(124, 132, size[1]) - 255) / 255
-            distance = _DECODER_DISTANCES[index] * random.choice([-1, 1], size[1])
+            distance: Array | float = _DECODER_DISTANCES[index] * random.choice([-1, 1], size[1])
         else:
             x0[row], distance = _EDGES[index - len(_DECODER_DISTANCES)]
         error[row] = distance * np.sqrt(1 - alpha_bar[row])
