@@ -51,6 +51,19 @@ def test_a_models_settings_get_a_verdict_and_a_name(tmp_path, name, config, meth
     assert (report.verdict, report.conventions.get("sampler")) == ("conforms", method), said(report)
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        FLOW | {"flow_shift": 1.0},
+        {"prediction_type": "sample", "solver_type": "bh1", "final_sigmas_type": "sigma_min"},
+    ],
+    ids=["levels-on-whole-labels", "ends-on-the-lowest-level"],
+)
+def test_levels_that_the_laws_cannot_tell_apart(config):
+    report = alphabar.check(diffusers.UniPCMultistepScheduler(**config), steps=9).subjects[0]
+    assert report.verdict == "conforms", said(report)
+
+
 def test_a_dynamic_shift_is_tried_small_and_large():
     report = alphabar.check(diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True), steps=9)
     small, large = (each.conventions["shift"] for each in report.subjects[0].configurations)

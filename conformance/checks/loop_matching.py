@@ -103,10 +103,12 @@ def placed_by_method(context: Context, given: Conventions, placed: Placed) -> Pl
     """Where the laws are too rough to find the levels, the method may.
 
     One or two rounded labels can keep them by chance. In 16 bits, and where a real network's last estimate
-    is nearly its input, the weights do not show where a run ends.
+    is nearly its input, the weights do not show where a run ends. Nor do they tell x from x / α
+    at a table's lowest level.
     """
     few = all(len(x.trace) < 3 and not x.fitted for _, x in placed)
     rough = [x for _, x in placed if context.subject.recorded or ROUNDOFF[x.trace.dtype] > CONFORMANT]
+    rough += [x for _, x in placed if x.table is not None and x.levels.noise[-1] > 0 and x not in rough]
     if not (few or rough) or passes(context, given, placed):
         return placed
     options = [[(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]] * few

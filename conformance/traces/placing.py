@@ -366,6 +366,8 @@ def only_rounded(told: Placement, found: Placement) -> bool:
     doubt += 0.1 if told.table is not None else 0 if told.curve == Curve(1) else 3
     within = (abs(above) <= 0.5 + doubt).all() or (abs(above - 0.5) <= 0.5 + doubt).all()
     inner = above[1:-1] if len(above) > 2 else above
+    if told.table is None:  # an even list may hit whole labels, and truncation then takes off one or nothing
+        return bool(within)
     # Levels that are all a whole number of steps off, or nearly none, were not rounded to get the labels.
     return bool(
         within
