@@ -41,7 +41,7 @@ def fitted(comparison: Comparison, row: int) -> Weights:
 
 
 def _comparison(got: float, want: float) -> str:
-    got = got if abs(got) > 1e-6 * abs(want) else 0.0
+    got = 0.0 if abs(got) < 1e-6 * abs(want) else got
     digits = next((n for n in range(6, 17) if f"{got:.{n}g}" != f"{want:.{n}g}"), 17)
     text = f"is {got:.{digits}g}, but should be {want:.{digits}g}"
     if not (want and np.isfinite(got) and 0 < got / want < 10):
