@@ -1,6 +1,7 @@
 """Subjects as people really write them: each is read as it is meant, or refused with the reason."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from subjects.styles import Textbook
 
 import alphabar
 from alphabar.conformance.conventions import parse
+from alphabar.conformance.reproductions import scripts
+from alphabar.conformance.subjects import targets
 
 
 def check(subject, **options):
@@ -103,3 +106,16 @@ def test_history_that_only_a_run_of_the_same_shape_picks_up_is_found():
         step_counts=(13,),
     )
     assert [each.diagnosis for each in check(subject).findings] == ["mutates-state"]
+
+
+def test_the_backends_that_are_checked_on_a_gpu_leave_numpy_out(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name in ("numpy", "torch"))
+    assert targets.installed_backends("gpu") == ["torch"]
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name == "numpy")
+    with pytest.raises(alphabar.CannotRun, match="NumPy has no GPU"):
+        targets.installed_backends("gpu")
+
+
+def test_a_reproduction_keeps_the_device():
+    on_gpu = SimpleNamespace(framework="torch", device="cuda")
+    assert "device='cuda'" in scripts.array(on_gpu, "[1.0]", "float32")
