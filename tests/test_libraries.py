@@ -1,6 +1,7 @@
 """Released libraries: their faults are found and named, their right paths pass, and reproductions run."""
 
 import functools
+import importlib.util
 import json
 import os
 from importlib import metadata
@@ -9,6 +10,7 @@ import pytest
 from subjects import STUBS
 
 import alphabar
+from alphabar.conformance.libraries import LIBRARIES
 
 # By library: the version, and each finding with words from its sentence.
 KNOWN = {
@@ -169,3 +171,18 @@ def test_a_library_can_register_by_entry_point(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(STUBS.parent)]))
     (report,) = alphabar.check("ours").subjects
     assert (report.verdict, report.versions["plugin"]) == ("conforms", "1.2")
+
+
+@pytest.mark.parametrize(
+    ("library", "table"),
+    [
+        ("denoising-diffusion-pytorch", "subjects()[0]('meta').alpha_bars"),
+        ("azula", "subjects()[0]([0.5], 'meta').subject.alpha_bars"),
+    ],
+)
+def test_a_librarys_table_goes_to_the_device(library, table, run_script):
+    adapter, package = LIBRARIES[library]
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{library} is not installed")
+    script = f"from alphabar.conformance.libraries.{adapter} import subjects\nassert {table}.is_meta"
+    assert run_script(script) == [None]
