@@ -1,13 +1,19 @@
 """TensorFlow. Its NumPy mode would change every tensor in the process, so the names are mapped here."""
 
 import contextlib
+import functools
 import types
 from typing import Any
+from unittest import mock
 
-import tensorflow as tf
+import numpy as np
 from numpy.typing import NDArray
 
 from alphabar.backends.adapters.base import Array, Backend, Captured, Function, refuse_fresh_noise
+
+# TensorFlow 2.22 sets an attribute on this function as it loads, which NumPy 2.6's built-in refuses.
+with mock.patch.object(np, "issubdtype", functools.partial(np.issubdtype)):
+    import tensorflow as tf
 
 
 def _clip(x: Array, low: Any, high: Any) -> Array:

@@ -254,3 +254,15 @@ def test_the_framework_accepts_its_native_device(framework):
     else:
         moved = x.to(device) if framework.name == "torch" else module.device_put(x, device)
     assert moved.device == x.device
+
+
+def test_tensorflow_loads_where_numpy_s_functions_take_no_attributes():
+    pytest.importorskip("tensorflow")
+    script = (
+        "import numpy as np\n"
+        "np.issubdtype = built_in = np.issubdtype.__call__\n"
+        "from alphabar.backends import get_backend\n"
+        "print(get_backend('tensorflow').name, np.issubdtype is built_in)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["tensorflow", "True"]
