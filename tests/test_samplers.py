@@ -1,7 +1,7 @@
 """Samplers, partial runs and inversion: each right one is named, and each fault gets its id."""
 
 import pytest
-from subjects import partial, samplers
+from subjects import edited, partial, samplers
 
 import alphabar
 
@@ -38,7 +38,14 @@ def test_a_lawful_sampler_that_nobody_has_named_gets_no_verdict_until_it_is_decl
     ("subject", "order"), [(samplers.Euler, 1), (samplers.Heun, 2), (samplers.Multistep, 2)]
 )
 def test_the_order_is_measured(subject, order):
-    assert alphabar.check(subject).subjects[0].order == pytest.approx(order, abs=0.35)
+    report = alphabar.check(edited(subject, step_counts=(20, 64))).subjects[0]
+    assert report.order == pytest.approx(order, abs=0.35)
+
+
+def test_a_solver_that_keeps_its_levels_only_in_the_limit_gets_no_verdict():
+    report = alphabar.check(samplers.EulerMaruyama).subjects[0]
+    assert (report.verdict, report.findings) == ("error", [])
+    assert "Euler–Maruyama" in report.error
 
 
 def test_a_run_that_stops_short_says_what_that_costs():

@@ -76,6 +76,9 @@ def _migrated(subject: SubjectReport, entry: KnownSubject, edition: int) -> Know
             faults.append(fault)
         else:
             keys = {site.key for site in kept}
+            if edition == 1:  # its estimates have no signature
+                signed = {x.key: x.signature for x in now.sites if x.estimated}
+                kept = [replace(x, signature=signed.get(x.key, x.signature)) for x in kept]
             added = [x for x in now.sites if x.edition > edition and x.key not in keys]
             faults.append(replace(fault, id=now.id, sites=kept + added))
     # Loops and lists are counted differently now.

@@ -68,7 +68,7 @@ def _compared(
     """The rows with large values go first, since clipping is read from the first."""
     asked: dict[Answers, tuple[Run, Placement]] = {}
     # In 16 bits an estimate of the noise is mostly rounding, so runs with known noise speak for the others.
-    known = {x.trace.dtype for run, x in placed if not run.real and ROUNDOFF[x.trace.dtype] > CONFORMANT}
+    known = {x.trace.dtype for _, x in placed if x.trace.exact and ROUNDOFF[x.trace.dtype] > CONFORMANT}
     placed = [(run, x) for run, x in placed if x.trace.exact or x.trace.dtype not in known]
     etas: dict[object, float | None] = {}
     for run, placement in sorted(

@@ -109,16 +109,28 @@ def _in_steps(placement: Placement) -> str:
     return f"the model meets up to {share} {'more' if worst > 0 else 'less'} noise than it is told of"
 
 
+def _step_errors(placement: Placement) -> tuple[Array, Array]:
+    """The length of each step in log(σ / α), and by what share of the state it misses its level."""
+    levels, carried = placement.levels, placement.carried
+    errors = abs(np.array(carried.level) - np.array(levels)[:, 1:]) - np.array(carried.allowed)
+    lengths = abs(np.diff(np.log(levels.noise / levels.signal)))
+    return lengths[:-1], (errors.max(0).clip(0) / np.hypot(*levels)[1:])[:-1]
+
+
 def only_approximates(placed: Placed) -> bool:
-    """Whether the longest run is a first-order SDE solver whose errors are of second order in the step."""
-    placement = max((each for _, each in placed), key=lambda each: len(each.trace))
-    weights, levels = placement.trace.weights, placement.levels
-    if len(placement.trace) < 20 or weights.depth > 1 or not weights.noisy[:-1].all():
+    """Whether it is a first-order SDE solver: each step misses its level by the square of its length."""
+    runs = sorted((each for _, each in placed), key=lambda each: len(each.trace))
+    longest, weights = runs[-1], runs[-1].trace.weights
+    if len(longest.trace) < 20 or weights.depth > 1 or not weights.noisy[:-1].all():
         return False
-    squares = np.diff(np.log(levels.noise / levels.signal))[:-1] ** 2
-    errors = abs(np.array(placement.carried.level)[:, :-1] - np.array(levels)[:, 1:-1])
-    small = errors <= 4 * squares * np.hypot(*levels)[1:-1] + np.array(placement.carried.allowed)[:, :-1]
-    return bool(small.all() and np.median(abs(placement.misses[0])) > 1 and np.median(squares) < 0.05)
+    lengths, errors = _step_errors(longest)
+    length, error = np.median(lengths), np.median(errors)
+    if not ((errors <= 4 * lengths**2).all() and np.median(abs(longest.misses[0])) > 1 and length < 0.22):
+        return False
+    # One run cannot tell the square of a length from a small share of it. A shorter one can.
+    shorter = [x for x in runs if 8 <= len(x.trace) <= len(longest.trace) / 2 and x.table is longest.table]
+    medians = [np.median(_step_errors(each), axis=1) for each in shorter[-1:]]
+    return all(other / error > (step / length) ** 1.5 for step, other in medians)
 
 
 def _other_steps(subject: Subject, run: Run, told: Placement, own: Array | None) -> Iterator[Placement]:

@@ -84,7 +84,7 @@ def carried(
     large = np.where(abs(fresh[0] ** 2 - beta) <= 0.02 * beta + 2 * of_noise * there.noise, large, np.inf)
     large = np.where(there.noise > 0, large, np.inf)
     flipped = kept < -4 * of_noise  # noise of the right size, but turned round, leads away from the data
-    flipped[..., -1] |= (kept[..., -1] < 0) & (fresh[0, -1] == 0)  # past the data there is no level
+    flipped[..., -1] |= (noises[..., 0, -1, :].sum(-1) < 0) & (fresh[0, -1] == 0)  # no level is past the data
     return Carried(
         Level(signal[..., 0, :], np.where(flipped, -noise, noise)), Level(of_signal, of_noise), large
     )
@@ -102,7 +102,7 @@ def start_deviation(trace: Trace) -> tuple[float, float]:
 
 
 def gaussian_error(trace: Trace, levels: Level, conventions: Conventions) -> float:
-    """How far a deterministic run is off the exact path for normal data, where α = σ."""
+    """How far a deterministic run is off the exact path for normal data, while σ / α falls from 1 to 1/6."""
     weights, (signal, noise) = trace.weights, levels
     deviation = np.hypot(0.5 * signal, noise)
     of_x0, of_epsilon = parts(levels, conventions)
@@ -112,7 +112,7 @@ def gaussian_error(trace: Trace, levels: Level, conventions: Conventions) -> flo
         calls = np.maximum(step - np.arange(weights.depth), 0)
         x.append((weights.of_states[0, step] + weights.of_outputs[0, step] * gain[calls]) @ np.take(x, calls))
     errors = abs(np.array(x) / deviation[:-1] - 1)[::2]  # every other call starts a step, in any method
-    return float(np.interp(-0.5, -levels.share[:-1:2], errors))
+    return float(np.interp(np.linspace(-0.5, -0.15, 8), -levels.share[:-1:2], errors).mean())
 
 
 def start_weights(trace: Trace) -> tuple[float, float, Level]:

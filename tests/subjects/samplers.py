@@ -166,6 +166,24 @@ class Flow:
         return x
 
 
+class EulerMaruyama:
+    """The reverse-time SDE of a β that is linear in t."""
+
+    step_counts = (200, 50)
+
+    def noise_level(self, t):
+        log_alpha = -0.05 * t - 4.975 * t**2
+        return np.exp(log_alpha), np.sqrt(-np.expm1(2 * log_alpha))
+
+    def sample(self, model, shape, steps):
+        x = np.random.randn(*shape)
+        for t, then in pairwise(np.linspace(1, 1e-3, steps + 1)):
+            beta = (0.1 + 19.9 * t) * (t - then)
+            mean = x + beta * (x / 2 - model(x, t) / self.noise_level(t)[1])
+            x = mean + math.sqrt(beta) * np.random.randn(*shape)
+        return mean
+
+
 def on_table(base, label="np.interp(np.log(s), logs, np.arange(1000))", **members):
     """An ε model on Stable Diffusion's table, behind the interface of the solvers above."""
     ratios = np.sqrt(1 / np.cumprod(1 - SD) - 1)
