@@ -1,10 +1,12 @@
 """Folds failures into findings, one for each cause."""
 
+import dataclasses
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from msgspec.structs import replace
 
+from .compare.comparison import Comparison
 from .diagnosis.faults import EFFECTS, FAULTS
 from .dtypes import DTYPES
 from .facts import Bag, Count, Failure
@@ -101,6 +103,20 @@ class Examined:
             # A loop is made of steps.
             return next((x for x in self.failures if x.worst and x.op in OPS and OPS[x.op].is_step), None)
         return None
+
+    def detached(self) -> Examined:
+        """All that a report needs, in a form that can be sent to another process."""
+
+        @cache
+        def plain(failure: Failure) -> Failure:
+            root = self.roots.get(failure, failure)
+            script = partial(str, failure.reproduce() if root is failure else "")
+            cause = None if root is failure else plain(root)
+            return dataclasses.replace(failure, reproduce=script, spoils=None, root=cause)
+
+        facts = (plain(x) if isinstance(x, Failure) else x for x in self.facts.items)
+        kept = Bag(tuple(x for x in facts if not isinstance(x, Comparison)))
+        return Examined(dataclasses.replace(self.subject, own_schedule=None), kept)
 
     def finding_id(self, failure: Failure) -> str:
         root = self.roots[failure]

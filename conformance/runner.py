@@ -1,9 +1,10 @@
 """Runs every check on every target."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import metadata
@@ -17,6 +18,8 @@ from alphabar import spec
 from .conventions import DEFAULTS, Conventions, declared
 from .dtypes import DTYPES
 from .errors import CannotRun
+from .findings import Examined
+from .helper import helped
 from .observe.session import Session
 from .observe.tables import with_own_schedule
 from .ops import ARGUMENTS, OPS
@@ -28,7 +31,7 @@ from .plan.subject import Subject
 from .recordings import examining
 from .recordings.recording import Recording, is_recording, read
 from .reports.report import FORMAT, Report, SubjectReport
-from .subjects import targets
+from .subjects import targets, worker
 from .subjects.channels import ProcessChannel, ThreadChannel
 from .subjects.command import CommandChannel
 from .subjects.driver import Driver
@@ -87,8 +90,8 @@ def run(subjects: list[Any], commands: list[str], options: Options, progress: Pr
                 if command is None and is_recording(target):
                     report = _check_recording(target, options)
                 else:
-                    with closing(_driver(target, command, options)) as driver:
-                        report = _check_one(driver, command, options, progress)
+                    with closing(_driver(target, command, options)) as driver, _help(target, options) as done:
+                        report = _check_one(driver, command, options, progress, done)
         except CannotRun as error:
             report = SubjectReport(name=targets.name_of(target), verdict="error", error=str(error))
         report.device, report.compiled = options.device, options.compile
@@ -114,12 +117,12 @@ def _check_recording(target: Recording | str | Path, options: Options) -> Subjec
     return summarise(recording.name, [examining.examine(recording, options.declare, options.given)])
 
 
-def _driver(target: Any, command: str | None, options: Options) -> Driver:
+def _driver(target: Any, command: str | None, options: Options, apart: bool = True) -> Driver:
     load, timeout = Load(target, options.device, options.steps, options.dtypes), options.timeout
     if command is not None:
         return Driver(partial(CommandChannel, command), load, timeout, timeout)
     # The NumPy backend imports nothing new and cannot crash, so it is spared the cost of a process.
-    apart = isinstance(target, str | Path) and target != "numpy"
+    apart &= isinstance(target, str | Path) and target != "numpy"
     return Driver(
         ProcessChannel if apart else ThreadChannel,
         load,
@@ -167,7 +170,32 @@ def _subjects(family: Family, command: str | None, options: Options) -> Iterator
             yield replace(subject, dtypes=dtypes, step_counts=counts, conventions=conventions)
 
 
-def _check_one(driver: Driver, command: str | None, options: Options, progress: Progress) -> SubjectReport:
+def _examined(driver: Driver, subject: Subject, abandoned: set[str], progress: Progress) -> Examined:
+    session = Session(driver, with_own_schedule(driver, subject), abandoned)
+    return examine(session.subject, observe(session, progress))
+
+
+def _help(target: Any, options: Options) -> AbstractContextManager[dict[int, Examined]]:
+    """Only a library or a backend has enough configurations to pay for a second import."""
+    many = targets.is_known(target) and ":" not in target
+    return helped(target, options) if many and (os.process_cpu_count() or 1) > 1 else nullcontext({})
+
+
+def help_with(target: str, options: Options) -> Iterator[dict[int, Examined]]:
+    """The helper's side. Its subject runs in a thread: if that crashes, the runner meets the crash too."""
+    driver = _driver(target, None, options, apart=False)
+    driver.start()
+    abandoned: set[str] = set()
+    for number, subject in reversed(list(enumerate(_subjects(driver.family(), None, options)))):
+        examined = _examined(driver, subject, abandoned, lambda *_: None)
+        if abandoned:
+            return
+        yield {number: examined.detached()}
+
+
+def _check_one(
+    driver: Driver, command: str | None, options: Options, progress: Progress, done: dict[int, Examined]
+) -> SubjectReport:
     progress("loading", 0.0)
     driver.start()
     family = _load(driver)
@@ -183,11 +211,18 @@ def _check_one(driver: Driver, command: str | None, options: Options, progress: 
             (number + done) / len(subjects),
         )
 
-    examined = []
-    for number, subject in enumerate(subjects):
-        session = Session(driver, with_own_schedule(driver, subject), abandoned)
-        examined.append(examine(session.subject, observe(session, partial(tell, number))))
+    examined = [
+        done.get(number) or _examined(driver, subject, abandoned, partial(tell, number))
+        for number, subject in enumerate(subjects)
+    ]
     report = summarise(family.name, examined)
     report.notes += [f"not tested in {missing}, which the subject does not declare"] * bool(missing)
     report.versions, report.left_out = family.versions, family.left_out
     return report
+
+
+if __name__ == "__main__":
+    receive, send = worker.connect()
+    with np.errstate(all="ignore"):
+        for each in help_with(*receive()):
+            send(each)

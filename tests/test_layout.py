@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ["spec", "backends", "conformance", "bench", "api"]
 CHECKER = """
     errors limits files dtypes conventions oracle methods ops libraries subjects plan reports baselines facts
-    compare traces observe diagnosis reproductions checks findings recordings pipeline summary runner outputs
-    entry pytest_plugin explain exports generate
+    compare traces observe diagnosis reproductions checks findings recordings pipeline summary helper runner
+    outputs entry pytest_plugin explain exports generate
 """.split()  # noqa: SIM905
 
 

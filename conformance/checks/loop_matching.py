@@ -1,5 +1,6 @@
 """Holds the steps of a loop to one method."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -96,26 +97,27 @@ def _compared(
 
 
 def passes(context: Context, given: Conventions, placed: Placed) -> bool:
-    return all(each.passes for each in _compared(context, given, placed, identify(placed, given)))
+    """One run is tried by itself first, as a wrong guess mostly fails there."""
+    reading, lead = identify(placed, given), min(placed, key=lambda x: (x[0].real, len(x[1].trace) < 6))
+    trials = [[lead]] * (len(placed) > 1) + [placed]
+    return all(each.passes for runs in trials for each in _compared(context, given, runs, reading))
 
 
-def placed_by_method(context: Context, given: Conventions, placed: Placed) -> Placed:
+def other_placements(context: Context, placed: Placed) -> Iterator[Placed]:
     """Where the laws are too rough to find the levels, the method may.
 
     One or two rounded labels can keep them by chance. In 16 bits, and where a real network's last estimate
     is nearly its input, the weights do not show where a run ends. Nor do they tell x from x / α
     at a table's lowest level.
     """
-    few = all(len(x.trace) < 3 and not x.fitted for _, x in placed)
+    if all(len(x.trace) < 3 and not x.fitted for _, x in placed):
+        refitted = [(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]
+        yield from [refitted] * (len(refitted) == len(placed))
     rough = [x for _, x in placed if context.subject.recorded or ROUNDOFF[x.trace.dtype] > CONFORMANT]
     rough += [x for _, x in placed if x.table is not None and x.levels.noise[-1] > 0 and x not in rough]
-    if not (few or rough) or passes(context, given, placed):
-        return placed
-    options = [[(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]] * few
     for ends in zip(*map(placing.ends, rough), strict=False):
         ended = dict(zip(rough, ends, strict=True))
-        options.append([(run, ended.get(x, x)) for run, x in placed])
-    return next((x for x in options if len(x) == len(placed) and passes(context, given, x)), placed)
+        yield [(run, ended.get(x, x)) for run, x in placed]
 
 
 def title(reading: Reading, found: Conventions) -> str:

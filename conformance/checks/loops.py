@@ -14,7 +14,7 @@ from ..traces.identifying import identify
 from . import loop_lists, loop_noise
 from .loop_faults import Mismatch
 from .loop_laws import by_laws
-from .loop_matching import match, placed_by_method
+from .loop_matching import match, other_placements, passes
 from .loop_measures import measures
 
 # Other methods' findings of these bind no loop.
@@ -37,8 +37,12 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
     if not placed:
         yield from facts.plus(loop_lists.check_lists(subject, rans, [], None, seen)).items
         return
-    placed = placed_by_method(context, given, placed)
     reading = identify(placed, given)
+    matched = None if given.get("sampler") == "custom" else match(context, given, placed, reading)
+    others = other_placements(context, placed) if matched and matched.failing else ()
+    if better := next((each for each in others if passes(context, given, each)), None):
+        placed, reading = better, identify(better, given)
+        matched = match(context, given, placed, reading)
     facts = facts.plus(loop_lists.check_lists(subject, rans, placed, reading, seen))
     facts = facts.plus(loop_noise.check_noise(subject, rans, placed))
     fair = [(run, each) for run, each in placed if loop_lists.usable(subject, each, reading).all()]
@@ -50,12 +54,11 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
             not subject.fixed and len(each.run.schedule) < 100,
         )
     )
-    if given.get("sampler") == "custom":
+    if matched is None:
         facts = facts.plus(by_laws(subject, placed, breaches)).plus(
             [Shown(op, {key: conventions[key] for key in ("sampler", "prediction")}, "a custom sampler")]
         )
     else:
-        matched = match(context, given, placed, reading)
         left = [each for each in breaches if matched.leaves(each)]
         if matched.failing:
             facts = Mismatch(context, seen, given, placed, matched, left).explained(facts)

@@ -119,7 +119,8 @@ def _step_errors(placement: Placement) -> tuple[Array, Array]:
 
 def only_approximates(placed: Placed) -> bool:
     """Whether it is a first-order SDE solver: each step misses its level by the square of its length."""
-    runs = sorted((each for _, each in placed), key=lambda each: len(each.trace))
+    runs = [each for _, each in placed if not each.lawful] or [placed[0][1]]
+    runs.sort(key=lambda each: (each.trace.exact, len(each.trace)))
     longest, weights = runs[-1], runs[-1].trace.weights
     if len(longest.trace) < 20 or weights.depth > 1 or not weights.noisy[:-1].all():
         return False

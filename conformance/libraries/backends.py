@@ -1,6 +1,8 @@
 """alphabar's own backends as subjects."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from alphabar.backends import Diffusion, Flow, schedules
@@ -48,6 +50,12 @@ _SAMPLERS = {
 }
 
 
+def sample(process: Diffusion | Flow, *args: Any, **kwargs: Any) -> Any:
+    """With JAX's compiler on, as users have it. The checker turns it off, for loops that trace the model."""
+    with sys.modules["jax"].disable_jit(False) if process.backend.name == "jax" else nullcontext():
+        return process.sample(*args, progress=False, **kwargs)
+
+
 class Backend:
     """`Diffusion` under the contract's names."""
 
@@ -67,7 +75,7 @@ class Backend:
     def _sample(
         self, model: Any, shape: Any, steps: int, eta: float, start_noise: Any = None, step_noise: Any = None
     ) -> Any:
-        return self.subject.sample(model, shape, steps, eta, x_T=start_noise, noise=step_noise)
+        return sample(self.subject, model, shape, steps, eta, x_T=start_noise, noise=step_noise)
 
 
 class Sampler:
@@ -85,7 +93,7 @@ class Sampler:
 
     def sample(self, model: Any, shape: Any, steps: int, start_noise: Any, step_noise: Any) -> Any:
         sampler = self.conventions["sampler"]
-        return self.subject.sample(model, shape, steps, sampler=sampler, x_T=start_noise, noise=step_noise)
+        return sample(self.subject, model, shape, steps, sampler=sampler, x_T=start_noise, noise=step_noise)
 
 
 class FlowSampler(Sampler):

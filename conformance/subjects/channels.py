@@ -20,9 +20,9 @@ class ProcessChannel:
     intercepts = True
     volume = _VOLUME
 
-    def __init__(self) -> None:
+    def __init__(self, module: str = f"{__package__}.worker") -> None:
         # -P: a user's `numpy.py` in the working folder must not shadow what the worker imports.
-        self.child = Child([sys.executable, "-P", "-m", f"{__package__}.worker", str(os.getpid())])
+        self.child = Child([sys.executable, "-P", "-m", module, str(os.getpid())])
 
     def send(self, message: Any, timeout: float) -> None:
         with self.child.within(timeout):

@@ -50,8 +50,11 @@ class Child:
                 self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
 
     def _watch(self) -> None:
+        started = noted = time.monotonic()
         while not self._closed.wait(0.1):
-            self._note_family()
+            if (now := time.monotonic()) - noted >= min((now - started) / 10, 1):  # it reads every process
+                noted = now
+                self._note_family()
             deadline = self._deadline
             self._hung = deadline is not None and time.monotonic() > deadline
             if self._hung or self.process.poll() is not None:  # its own children may hold the pipes open

@@ -106,9 +106,9 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def _refuse_misspellings(instance: Any) -> None:
     """A member that is nearly one of the contract's would leave code unchecked, and say nothing."""
     for name in set(dir(instance)) - set(ARGUMENTS):
-        for meant in (*ARGUMENTS, "conventions"):
+        for meant in (each for each in (*ARGUMENTS, "conventions") if each[0] == name[0].lower()):
             near = difflib.SequenceMatcher(None, name.lower().replace("_", ""), meant.replace("_", ""))
-            if name[0].lower() != meant[0] or near.ratio() < 0.86 or hasattr(instance, meant):
+            if near.ratio() < 0.86 or hasattr(instance, meant):
                 continue
             member = getattr(instance, name)
             if meant == "conventions":

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -33,7 +34,8 @@ def _die_with(pid: int) -> None:
     psutil.Process().kill()
 
 
-def main() -> None:
+def connect() -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    """Set up a child process of the checker. Gives the functions that receive and send its messages."""
     # Keep the real streams for messages, so that what the subject prints or reads cannot disturb them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -46,14 +48,16 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_die_with, args=(int(sys.argv.pop()),), daemon=True).start()
 
-    from .host import serve
-
     def send(message: Any) -> None:
         replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
         replies.flush()
 
-    serve(lambda: pickle.load(requests), send)
+    return lambda: pickle.load(requests), send
 
 
 if __name__ == "__main__":
-    main()
+    ends = connect()  # before anything is imported that may print
+
+    from .host import serve
+
+    serve(*ends)

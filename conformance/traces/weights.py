@@ -116,6 +116,9 @@ def _fit(
         draw = np.where(new, (rest @ draws.T) ** 2 / own, -1).argmax(1)
         x = np.concatenate([x, (draws[draw] * used)[:, None]], 1)
     freedom, ridge = np.maximum(count - x.shape[1], 1), np.full(len(x), 2 * least)
+    # The triangle of one factorisation has the same sums of squares as all the elements.
+    both = np.linalg.qr(np.concatenate([x, y[:, None]], 1).swapaxes(1, 2), "r").swapaxes(1, 2)
+    x, y = both[:, :-1], both[:, -1]
     for _ in range(1 + (depth > 1)):
         basis, inverse, sizes = _factorised(x, ridge)
         weights = (inverse @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0] / sizes
