@@ -103,7 +103,7 @@ def passes(context: Context, given: Conventions, placed: Placed) -> bool:
     return all(each.passes for runs in trials for each in _compared(context, given, runs, reading))
 
 
-def other_placements(context: Context, placed: Placed) -> Iterator[Placed]:
+def other_placements(context: Context, placed: Placed, failing: list[Comparison]) -> Iterator[Placed]:
     """Where the laws are too rough to find the levels, the method may.
 
     One or two rounded labels can keep them by chance. In 16 bits, and where a real network's last estimate
@@ -113,6 +113,8 @@ def other_placements(context: Context, placed: Placed) -> Iterator[Placed]:
     if all(len(x.trace) < 3 and not x.fitted for _, x in placed):
         refitted = [(run, found) for run, x in placed if (found := placing.refitted(x, rounded=True))]
         yield from [refitted] * (len(refitted) == len(placed))
+    if not context.subject.recorded and not all(x.case.last[x.bad_rows].all() for x in failing):
+        return  # another end mends only the last step
     rough = [x for _, x in placed if context.subject.recorded or ROUNDOFF[x.trace.dtype] > CONFORMANT]
     rough += [x for _, x in placed if x.table is not None and x.levels.noise[-1] > 0 and x not in rough]
     for ends in zip(*map(placing.ends, rough), strict=False):

@@ -39,7 +39,7 @@ def check_loop(op: str, subject: Subject, seen: Bag, earlier: Bag) -> Iterator[o
         return
     reading = identify(placed, given)
     matched = None if given.get("sampler") == "custom" else match(context, given, placed, reading)
-    others = other_placements(context, placed) if matched and matched.failing else ()
+    others = other_placements(context, placed, matched.failing) if matched and matched.failing else ()
     if better := next((each for each in others if passes(context, given, each)), None):
         placed, reading = better, identify(better, given)
         matched = match(context, given, placed, reading)

@@ -14,7 +14,7 @@ from .clipping import suggested_clips
 from .comparison import Answers, Comparison, compare
 
 NEVER_DETECTED = ("prediction", "eta", "decoder")
-_PROBE_ROWS = 24
+_PROBE_ROWS, _WHOLE_CASES = 24, 12
 
 Options = dict[str, tuple[object, ...]]
 
@@ -91,8 +91,9 @@ def fit(context: Context, answered: list[Answers], fixed: Conventions) -> list[C
     conventions = _descend(context, probes, start, free)
     comparisons = [compare(each, conventions) for each in answered]
     if free and finest[0].standard_error is not None and not all(each.passes for each in comparisons):
-        # Which rows of an estimate fail is partly chance, so all rows decide, and each run agrees.
-        better = _descend(context, finest, start, free)
+        # Which rows of an estimate fail is partly chance, so whole cases decide, and each run agrees.
+        whole = [finest[i] for i in evenly(np.arange(len(finest)), _WHOLE_CASES)]
+        better = _descend(context, whole, start, free)
         return comparisons if better == conventions else [compare(each, better) for each in answered]
     tried = [comparisons]
     for _ in range(2):  # the first probes may not have shown every choice

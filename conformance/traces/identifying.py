@@ -16,7 +16,6 @@ from . import steps
 from .placing import Curve, Placement
 
 _MOST_STEPS = 40  # of a run, for ranking
-_DEEPEST = max(method.depth for method in METHODS.values())
 
 
 @dataclass(frozen=True)
@@ -160,7 +159,7 @@ def identify(placed: list[tuple[Run, Placement]], given: Conventions) -> Reading
         chosen = np.isin(
             np.arange(count), [*range(16), *evenly(np.arange(count), 20), *range(count - 4, count)]
         )
-        probes.append(steps.answers(run, placement, 0, _DEEPEST if deep or len(methods) < 3 else 0, chosen))
+        probes.append(steps.answers(run, placement, 0, max(each.depth for each in methods), chosen))
     probes = [probe for probe in probes if len(probe.case)]
     readings = list(_readings(methods, given, noisy))
     readings = [each for each in readings if not (told and each.takes_eta and each.eta is None)] or readings

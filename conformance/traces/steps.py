@@ -56,9 +56,13 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
     sane = (abs(trace.states[:-1, row]) < 1e4 * np.maximum(placement.levels.noise[:-1, None], 1)).all(1)
     steps = np.flatnonzero(np.logical_and.accumulate(np.isfinite(trace.states[:-1, row]).all(1)) & sane)
     steps = steps if usable is None else steps[usable[steps]]
-    values = [
-        earlier(each[:, row], steps, depth + 1).astype(np.float64) for each in (trace.states, trace.outputs)
-    ]
+    calls = earlier(np.arange(len(trace)), steps, depth + 1)[..., None]
+
+    def history(elements: Array) -> list[Array]:
+        """The inputs and the outputs, (steps, lags, elements)."""
+        places = calls * trace.states.shape[2] + elements[:, None]
+        return [each[:, row].take(places).astype(np.float64) for each in (trace.states, trace.outputs)]
+
     got = (
         trace.states[steps + 1, row] * np.where(steps == len(trace) - 1, placement.result_scale, 1.0)[:, None]
     )
@@ -70,32 +74,36 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
             draw = np.where(weights.noisy | (weights.draw > 0), weights.draw, len(trace.draws) - 1)[steps]
             noise = trace.draws[draw, row] * weights.sign[steps, None]
         columns = _columns(trace, steps)
-        x, output = (np.take_along_axis(each, columns[:, None], 2) for each in values)
+        x, output = history(columns)
         got, noise = (np.take_along_axis(each, columns, 1) for each in (got, noise))
         if not len(trace.draws):
             noise[:, np.arange(noise.shape[1]) != NOISE_COLUMN] = 0
     else:
         groups = _groups(trace, steps, row)
 
-        def means(each: Array, at_noise: Array | float) -> Array:
-            members = groups.reshape(len(steps), *[1] * (each.ndim - 2), -1)
-            grouped = np.take_along_axis(each, members, -1).reshape(*each.shape[:-1], *groups.shape[1:])
+        members = groups.reshape(len(steps), -1)
+
+        def of_groups(each: Array, at_noise: Array | float) -> Array:
+            grouped = each.reshape(*each.shape[:-1], *groups.shape[1:])
             return np.insert(grouped.mean(-1), NOISE_COLUMN, at_noise, axis=-1)
+
+        def means(each: Array, at_noise: Array | float) -> Array:
+            return of_groups(np.take_along_axis(each, members, -1), at_noise)
 
         freedom, std = trace.unclipped[steps].sum(1) - 2 * weights.depth, weights.of_noise[0, steps]
         if trace.targets is not None:
             freedom = trace.states[0].size - 2 * TARGETS * len(trace.states[0])
             std = np.sqrt((trace.residuals[steps] ** 2).sum((1, 2)) / freedom) * ~weights.explained[steps]
-        x, output, got, noise = means(values[0], 0), means(values[1], 0), means(got, std), means(0 * got, 1)
+        x, output = (of_groups(each, 0) for each in history(members))
+        got, noise = means(got, std), np.eye(x.shape[2])[np.full(len(steps), NOISE_COLUMN)]
         # Noise that is lost among the rounding of a step's large terms still moves the means.
-        faint = weights.left_over(trace.states[:, 0], trace.outputs[:, 0], trace.draws[:0, 0])[steps]
-        spread = np.where(weights.explained[steps], np.sqrt((faint**2 * trace.unclipped[steps]).mean(1)), std)
+        spread = np.where(weights.explained[steps], trace.scatter[steps], std)
         errors = np.repeat(spread[:, None] / np.sqrt(groups.shape[2]), got.shape[1], axis=1)
         if trace.estimates is not None:  # a group that is clipped in part is not clipped as its mean is
             x0 = trace.estimates[steps]
             errors += abs(means(x0.clip(-1, 1), 0) - means(x0, 0).clip(-1, 1))
         errors[:, NOISE_COLUMN] = error_of_std(std, freedom) + spread - std
-        errors, noise = np.nan_to_num(errors, posinf=0), np.nan_to_num(noise)
+        errors = np.nan_to_num(errors, posinf=0)
     inputs = {"x_t": x[:, 0], "output": output[:, 0], "noise": noise * placement.conventions["noise_scale"]}
     if depth:
         inputs |= {"earlier_x": x[:, 1:].swapaxes(0, 1), "earlier_output": output[:, 1:].swapaxes(0, 1)}

@@ -67,6 +67,12 @@ class Trace:
         return bool(np.isfinite(self.states).all())
 
     @cached_property
+    def scatter(self) -> Array:
+        """For each step, the root mean square of what it does beyond its weights on the history."""
+        left = self.weights.left_over(self.states[:, 0], self.outputs[:, 0], self.draws[:0, 0])
+        return np.asarray(np.sqrt((left**2 * self.unclipped).mean(1)))
+
+    @cached_property
     def residuals(self) -> Array:
         """Each step's noise, (steps, rows, elements).
 
