@@ -88,6 +88,9 @@ class Examined:
                 ),
                 None,
             )
+        if failure.diagnosis == "bad-timesteps":  # a loop that leaves out its last step shows too few
+            stops = (each for each in siblings if each.diagnosis == "stops-short")
+            return next((each for each in stops if set(failure.counts) <= set(each.counts)), None)
         if (
             failure.worst
             and failure.diagnosis not in _OVERRIDING

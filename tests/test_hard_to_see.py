@@ -1,5 +1,6 @@
 """Faults that ordinary inputs or a subject's own noise hide, and right code that resembles them."""
 
+import numpy as np
 import pytest
 from subjects import edited
 from subjects.right import OWN_NOISE
@@ -142,3 +143,17 @@ def test_a_known_fault_under_noise_hides_no_other(tmp_path, name):
     assert not alphabar.check(known, write_baseline=tmp_path / "known.json").ok
     assert alphabar.check(known, baseline=tmp_path / "known.json").differences == []
     assert alphabar.check(worse, baseline=tmp_path / "known.json").differences != []
+
+
+def test_a_step_as_a_rotation_conforms_at_pure_noise():
+    class Rotation:
+        conventions = {"prediction": "v"}
+
+        def __init__(self, alpha_bars):
+            self.angles = np.arccos(np.sqrt(np.append(alpha_bars, 1)))
+
+        def ddim_step(self, x_t, output, t, s):
+            turn = (self.angles[t] - self.angles[s]).reshape(-1, *[1] * (x_t.ndim - 1))
+            return (np.cos(turn) * x_t - np.sin(turn) * output).astype(x_t.dtype)
+
+    assert alphabar.check(Rotation).ok

@@ -4,13 +4,17 @@ import functools
 import importlib.util
 import json
 import os
+import time
 from importlib import metadata
 
 import pytest
 from subjects import STUBS
 
 import alphabar
+from alphabar.conformance import runner
+from alphabar.conformance.helper import helped
 from alphabar.conformance.libraries import LIBRARIES
+from alphabar.conformance.summary import summarise
 
 # By library: the version, and each finding with words from its sentence.
 KNOWN = {
@@ -186,3 +190,13 @@ def test_a_librarys_table_goes_to_the_device(library, table, run_script):
         pytest.skip(f"{library} is not installed")
     script = f"from alphabar.conformance.libraries.{adapter} import subjects\nassert {table}.is_meta"
     assert run_script(script) == [None]
+
+
+def test_the_helper_finds_what_the_runner_finds():
+    alone = checked("monai")
+    with helped("monai", runner.Options([], "cpu", False, None, runner.TIMEOUT)) as done:
+        deadline = time.monotonic() + 300
+        while 0 not in done and time.monotonic() < deadline:
+            time.sleep(0.1)
+    sent = summarise("monai", [done[number] for number in range(len(alone.configurations))])
+    assert (sent.findings, sent.coverage) == (alone.findings, alone.coverage)

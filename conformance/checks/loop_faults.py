@@ -1,5 +1,6 @@
 """Finds why a loop does not match its method: its labels, its noise, or the weights of its steps."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..facts import Bag, Doubt, Failure
 from ..limits import EDITION
 from ..observe.loops import Ran
 from ..observe.tables import Listed
-from ..plan.case import NOISE_COLUMN
+from ..plan.case import NOISE_COLUMN, SMALL_COLUMNS, Tag
 from ..plan.cases import MANY_ROWS
 from ..plan.runs import Run
 from ..reports.report import Site
@@ -39,6 +40,9 @@ class Mismatch:
         """`facts` are those of the other checks of the loop, some of which may follow from the cause."""
         noise = [each for each in facts.of(Failure) if each.diagnosis == "wrong-noise"]
         clear = Bag(tuple(each for each in facts.items if each not in noise or each.merit.clear))
+        stateless = not any(each.spoils for each in facts.of(Failure))
+        if stateless and (sentence := self._rows_interfere()):
+            return self._rooted(clear, "wrong-clipping", sentence)
         if found := levels.mislabelled(self.context.subject, self.match.wrong, self._own_list, self.passes):
             return self._rooted(clear, *found)
         flaws = [each for each in noise if each.merit.clear or not each.dependent]
@@ -70,6 +74,24 @@ class Mismatch:
         spoilt = failures.following(root, [*self._plain_failures(), *lists])
         return Bag((*others, *self.match.facts(self.context), *spoilt))
 
+    def _rows_interfere(self) -> str:
+        """A sentence, if two runs that differ only in their second row step differently in the first."""
+        replaced = [(run, x.trace) for run, x in self.placed if not run.real and x.trace.finite]
+        for (run, one), (other, two) in itertools.permutations(replaced, 2):
+            twins = vars(run) == vars(other) | {"tags": other.tags | {Tag.LARGE_TARGETS}}
+            if (
+                twins
+                and one.states.shape == two.states.shape
+                and np.array_equal(one.states[0], two.states[0])
+            ):
+                first, second = one.states[:, 0, :SMALL_COLUMNS], two.states[:, 0, :SMALL_COLUMNS]
+                if one.exact and (abs(first - second).max(1) > 0.01 * abs(second).max(1)).any():
+                    return (
+                        f"with N = {run.steps}, a row whose x̂_0 lies within ±1 steps differently "
+                        "when another row's is large, as under one threshold for the whole batch"
+                    )
+        return ""
+
     def _of_real_draws(self) -> tuple[str, str] | None:
         op, wrong = self.context.op, [run for run, _ in self.match.wrong]
         if all(run.real for run in wrong) and any(not run.real for run, _ in self.placed):
@@ -82,6 +104,9 @@ class Mismatch:
                 "wrong-noise",
                 f"{op} is right when its draws are replaced, so its own are not independent and normal",
             )
+        real = [x.trace.weights for run, x in self.match.wrong if run.real and len(x.trace) > 5]
+        if self.match.reading.takes_eta and any(x.noisy[0] and x.explained[2:].all() for x in real):
+            return "wrong-noise", f"{op} draws noise for its first step, and adds the same in the later ones"
         return next((("wrong-noise", each.scarce) for each in self.seen.of(Ran, op) if each.scarce), None)
 
     def _relabelled(self, breach: Breach) -> str:
@@ -89,9 +114,12 @@ class Mismatch:
         run, told = breach.run, breach.placement
         if self.context.subject.recorded or not told.trace.exact or len(told.trace) < 5:
             return ""
-        for real in filter(None, (placing.refitted(told, late) for late in (False, True))):
+        # A second stage that is told its step's start is at the level of the label after it.
+        ahead = placing.joined(told.bounded.at(np.s_[1:-1]), told.bounded.at(np.s_[-2:]))
+        fitted = (placing.refitted(told, late) for late in (False, True))
+        for real in filter(None, itertools.chain([replace(told, bounded=ahead, steps=None)], fitted)):
             definite = real.errors.noise.max() < 1e-2 * real.levels.noise.max()
-            if real.ends_well and definite and self.passes([(run, real)]):
+            if real.lawful and real.ends_well and definite and self.passes([(run, real)]):
                 return levels.told_otherwise(self.context.subject, run, told, real)
         return ""
 
@@ -152,7 +180,8 @@ class Mismatch:
             for x, rows, cause, named in self._causes(first)
         }
         values, named = list(found), any(found.values())
-        if first and not named and (sentence := self._relabelled(first)):
+        unplaced = all(x.diagnosis == "wrong-landing" for x in values if found[x])
+        if first and unplaced and (sentence := self._relabelled(first)):
             return self._rooted(facts, "wrong-label", sentence)
         if doubt := self._doubt(values, named):
             return facts.plus([Doubt(op, doubt)])

@@ -48,6 +48,8 @@ def check_lists(
         listed = found.setdefault(ran.run.schedule, Listed(ran.op, ran.run.schedule, {}, {}))
         if ran.trace is None and ran.complaint is None:
             listed.problems.setdefault(ran.run.steps, ran.reply)
+        elif ran.trace and reading is None:  # its levels are not read here, but it does serve this N
+            listed.levels[ran.run.steps] = np.empty(0)
     visited = [(run, _steps(subject, run, each, reading)) for run, each in placed if reading]
     declared = subject.declared(rans[0].op).get("spacing", "custom") if rans else "custom"
     named = (

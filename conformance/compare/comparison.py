@@ -87,12 +87,11 @@ def compare(answers: Answers, conventions: Conventions) -> Comparison:
             # Rounding is noise too, and the estimate of σ includes it.
             base[:, NOISE_COLUMN] += 2 * base[:, quiet_columns(answers.case)].max(1)
         rounding = base + CONFORMANT * golden.table_scale
-        if answers.case.op.name in ("q_sample", "v_target") and answers.case.schedule.ends_in_noise:
+        rotates = answers.case.op.is_step or answers.case.op.name in ("q_sample", "v_target")
+        if rotates and (pure := answers.case.schedule.alpha_bar[answers.case.t] == 0).any():
             # A weight of zero may be the cosine of a rounded right angle (TOL-2).
-            terms = sum(abs(x) for x in answers.case.inputs.values())
-            rounding = (
-                rounding + 2 * CONFORMANT * terms * (answers.case.t == len(answers.case.schedule))[:, None]
-            )
+            terms = sum(abs(x) for x in answers.case.inputs.values() if x.ndim == 2)
+            rounding = rounding + 2 * CONFORMANT * terms * pure[:, None]
         slack = 0.0 if answers.standard_error is None else STANDARD_ERRORS * answers.standard_error
         allowed = rounding + slack
         error = np.where(np.isfinite(answers.got), abs(answers.got - golden.want), np.inf)

@@ -170,6 +170,10 @@ def mislabelled(
         ((run, x) for run, x in failing if len(x.trace) > 2 and x.trace.finite),
         key=lambda x: not x[1].trace.exact,
     )
+    # A model that is told far too low a level drives x beyond all bounds, where no weight can be read.
+    runs = [
+        (run, x) for run, x in runs if abs(x.trace.states).max() < 1e3 * max(x.levels.noise[0], 1)
+    ] or runs
     runs = list({(run.schedule, run.steps): (run, x) for run, x in runs[::-1]}.values())[::-1][:5]
 
     def kept(found: Iterator[Placement]) -> Placement | None:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from alphabar.backends import Diffusion, Flow, schedules
+from alphabar.backends.samplers import USUAL_ETA
 
 from . import ALL_DTYPES, keywords, variant
 
@@ -48,6 +49,15 @@ _SAMPLERS = {
     **{"euler": "exponential", "euler_ancestral": "trailing", "heun": "beta", "dpmpp_2m": "karras"},
     **{"dpmpp_2m_sde": "karras", "unipc": "linspace", "lcm": "lcm"},
 }
+# The samplers' weights are derived on the host, so NumPy alone is given the settings that change only those.
+_TABLE_SETTINGS: list[dict[str, Any]] = [
+    {"prediction": "v", "clip": 1.0, "spacing": "karras"},
+    {"prediction": "x0", "final_alpha_bar": "first", "spacing": "trailing"},
+]
+_FLOW_SETTINGS: list[dict[str, Any]] = [
+    {"shift": 0.5, "prediction": "negative_velocity", "clip": 1.0},
+    {"shift": 1.0, "prediction": "x0"},
+]
 
 
 def sample(process: Diffusion | Flow, *args: Any, **kwargs: Any) -> Any:
@@ -84,16 +94,26 @@ class Sampler:
     framework: str
     options: dict[str, Any]
     conventions: dict[str, Any]
+    _eta: float | None = None
     sweep_schedules = ()
+    step_counts = (9,)
     subject: Diffusion | Flow
 
     def __init__(self, array_dtype: str, array_device: str) -> None:
-        self.betas, device = schedules.linear(), "cpu" if array_device == "cpu" else "gpu"
+        self.betas, device = self.table(), "cpu" if array_device == "cpu" else "gpu"
         self.subject = Diffusion(self.betas, self.framework, array_dtype, device, **self.options)
 
+    def table(self) -> Any:
+        return schedules.linear()
+
     def sample(self, model: Any, shape: Any, steps: int, start_noise: Any, step_noise: Any) -> Any:
-        sampler = self.conventions["sampler"]
-        return sample(self.subject, model, shape, steps, sampler=sampler, x_T=start_noise, noise=step_noise)
+        options = {"sampler": self.conventions["sampler"], "x_T": start_noise, "noise": step_noise}
+        return sample(self.subject, model, shape, steps, self._eta, **options)
+
+
+class ZeroSnrSampler(Sampler):
+    def table(self) -> Any:
+        return schedules.zero_terminal_snr(schedules.linear())
 
 
 class FlowSampler(Sampler):
@@ -105,17 +125,33 @@ class FlowSampler(Sampler):
         return self.subject.noise_level(t)
 
 
+class TakingEta(Sampler):
+    def sample(
+        self, model: Any, shape: Any, steps: int, eta: float, start_noise: Any, step_noise: Any
+    ) -> Any:  # type: ignore[override]
+        self._eta = eta
+        return super().sample(model, shape, steps, start_noise, step_noise)
+
+
 def _samplers(name: str) -> Iterator[type]:
     for sampler, spacing in _SAMPLERS.items():
-        for kind, options in ((Sampler, {"spacing": spacing}), (FlowSampler, {"shift": 3.0})):
+        settings: list[tuple[type, dict[str, Any]]] = [
+            (Sampler, {"spacing": spacing}),
+            (FlowSampler, {"shift": 3.0}),
+        ]
+        if name == "numpy":
+            settings += [(ZeroSnrSampler, {"prediction": "v", "spacing": "trailing"})]
+            settings += [(Sampler, each) for each in _TABLE_SETTINGS]
+            settings += [(FlowSampler, each) for each in _FLOW_SETTINGS]
+        for kind, options in settings:
             named = {"prediction": "velocity", "spacing": "shifted"} if kind is FlowSampler else {}
+            declared = {key: x for key, x in options.items() if x != "lcm"}
             yield variant(
-                kind,
+                *((TakingEta, kind) if sampler in USUAL_ETA else (kind,)),
                 framework=name,
                 options=options,
                 subject_label=keywords({"sampler": sampler} | options),
-                conventions={"sampler": sampler} | ({} if spacing == "lcm" else options) | named,
-                step_counts=(9,),
+                conventions={"sampler": sampler, "clip": None} | named | declared,
             )
 
 

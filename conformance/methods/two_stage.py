@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import Array
 from ..oracle.arithmetic import Number, exp, floats, log, sqrt, where
 from ..oracle.mutations import Mutation
 from ..oracle.processes import Level
@@ -23,6 +24,18 @@ def _way(h: History, start: Level, middle: Level, end: Level) -> Number:
     if h.conventions["middle"] == "cube_root":
         part, whole = exp(log(part) / 3), exp(log(whole) / 3)
     return (1 - part) / (1 - whole)
+
+
+def _is_second(h: History) -> Array:
+    """Calls take turns. But a step of Heun's from α = 0 has no finite length in σ / α, and stays Euler's."""
+    odd = h.position % 2 == 1
+    if (
+        h.conventions["middle"] != "end"
+        or h.conventions["clock"] == "sigma"
+        or h.k.schedule.alpha_bar[-1] > 0
+    ):
+        return np.asarray(odd)
+    return np.asarray(floats(h[0].level.noise) == floats(h.landing.noise))
 
 
 def predict(h: History) -> Number:
@@ -47,7 +60,7 @@ def predict(h: History) -> Number:
     lowered = (h.remaining == 0) & (h.conventions["ending"] != "full")
     if h.conventions["middle"] == "geometric":  # no such level lies on the way to clean data
         lowered = lowered | (floats(landing.noise) == 0)
-    return where((h.position % 2 == 1) & ~np.asarray(lowered), second, first)
+    return where(_is_second(h) & ~np.asarray(lowered), second, first)
 
 
 _FAULTS = (

@@ -274,9 +274,8 @@ def ended(placement: Placement) -> Placement:
 def refitted(placement: Placement, late: bool = False, rounded: bool = False) -> Placement | None:
     """On the levels at which the run keeps the laws, if there are such, by Gauss and Newton's method.
 
-    If `late`, the search starts from each call having the level of the label before it. If `rounded`,
-    they must be levels that round to the labels: Euler's steps on flow are as lawful when all are moved
-    alike.
+    If `late`, the search starts from each call having the level of the label before it. If `rounded`, the
+    levels must round to the labels: Euler's steps on flow are as lawful when all are moved alike.
     """
     trace, curve = placement.trace, placement.curve
     if curve is None or len(trace) > _MOST_FITTED or not trace.finite:

@@ -36,7 +36,8 @@ class Trace:
         roundoff = max(ROUNDOFF[self.dtype], CONFORMANT)
         # Among a real network's many elements even rounding tells the weights apart, unless noise drowns it.
         for least in dict.fromkeys([CONFORMANT] * (self.targets is None) + [roundoff]):
-            found = weights.fit(*rows, weights.Precision(self.dtype, self.guided, least), self.unclipped)
+            precision = weights.Precision(self.dtype, self.guided, least, 4 * (self.targets or np.inf))
+            found = weights.fit(*rows, precision, self.unclipped)
             if found.explained.all():
                 break
         return found

@@ -20,6 +20,7 @@ class Precision(NamedTuple):
     dtype: str
     guided: bool
     least: float  # calls that differ by a smaller share are taken to repeat each other
+    kinds: float  # of elements; rounding averages out between kinds, but may be alike within one
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _fit(
     precision: Precision,
     used: Array,
 ) -> tuple[Array, ...]:
-    dtype, guided, least = precision
+    dtype, guided, least, kinds = precision
     roundoff = max(ROUNDOFF[dtype], CONFORMANT)
     real = np.tile(steps[:, None] >= np.arange(depth), 2)
     x = np.concatenate([earlier(states, steps, depth), earlier(outputs, steps, depth)], 1) * real[..., None]
@@ -136,6 +137,7 @@ def _fit(
     scatter = left[:, None, None] * np.where(
         explained[:, None, None], np.minimum(1, least**-0.5 / lengths), 1
     )
+    scatter = scatter * np.where(explained, np.sqrt(np.maximum(count / kinds, 1)), 1)[:, None, None]
     if least > CONFORMANT:  # so large a ridge also pulls at weights that matter, as where ε̂ is nearly x
         scatter = scatter + (ridge**2 * np.linalg.norm(weights * sizes, axis=1))[:, None, None] * lengths / 2
     errors = np.moveaxis(inverse * scatter / sizes[..., None], 2, 0)

@@ -59,6 +59,22 @@ class Inversion(Table):
         return x
 
 
+class Float32Inversion:
+    """From the table's first step, so that it has at most T − 1 steps."""
+
+    betas = np.linspace(1e-4, 0.02, 1000, dtype=np.float32)
+
+    def inversion_loop(self, model, x0, steps):
+        if steps >= len(self.betas):
+            raise ValueError("too many steps")
+        x, bar = x0, np.cumprod(1 - self.betas)
+        for t, s in pairwise(np.linspace(0, 999, steps + 1).round().astype(int)):
+            epsilon = model(x, t)
+            clean = (x - epsilon * np.sqrt(1 - bar[t])) / np.sqrt(bar[t])
+            x = np.sqrt(bar[s]) * clean + np.sqrt(1 - bar[s]) * epsilon
+        return x
+
+
 class FlowInversion:
     conventions = {"prediction": "velocity"}
 
@@ -83,6 +99,7 @@ RIGHT = {
     "inversion-from-the-first-step": edited(
         Inversion, "[-1, *labels]", "[0, *labels]", "model(x, s)", "model(x, t)"
     ),
+    "inversion-in-float32": Float32Inversion,
     "inversion-on-flow": FlowInversion,
 }
 WRONG = {

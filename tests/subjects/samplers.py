@@ -22,6 +22,11 @@ def ancestral(s, then, eta=1.0):
     return math.sqrt(then**2 - up**2), up
 
 
+def over_batch(x0):
+    bound = max(np.quantile(abs(x0), 0.995), 1)
+    return x0.clip(-bound, bound) / bound
+
+
 class Euler:
     """The model takes y and s, and gives x̂_0."""
 
@@ -328,6 +333,21 @@ WRONG = {
     "told-the-next-level": (edited(Flow, "len(x), now)", "len(x), then)"), "wrong-label"),
     "wrong-sign": (edited(Flow, "(then - now)", "(now - then)"), "prediction-mixup"),
     "variance-exploding-on-flow": (edited(Flow, STEP, VE_ON_FLOW), "wrong-solver-weight"),
+    "heun-told-the-old-level": (edited(Heun, "denoise(ahead, then)", "denoise(ahead, s)"), "wrong-label"),
+    "one-draw-for-all-steps": (
+        edited(
+            Ancestral,
+            "for s, then",
+            "z = self.draw(y.shape)\n    for s, then",
+            "up * self.draw(y.shape)",
+            "up * z",
+        ),
+        "wrong-noise",
+    ),
+    "one-threshold-for-the-batch": (
+        edited(Euler, "return model", "return lambda y, s: over_batch(model(y, s))"),
+        "wrong-clipping",
+    ),
     "start-not-scaled": (edited(Euler, "sigmas[0] * self.draw", "self.draw"), "wrong-start-scale"),
     "no-step-down": (edited(Ancestral, "(down - s)", "(then - s)"), "wrong-noise-level"),
     "too-much-noise": (edited(Ancestral, "+ up *", "+ 1.1 * up *"), "wrong-noise-level"),

@@ -172,6 +172,7 @@ WRONG = {
     "wrong-label": [
         edited(Loop, "np.full(shape[0], t)", "np.full(shape[0], steps - 1 - i)"),
         edited(Ancestral, "model(x, i)", "model(x, i + 1)"),
+        on_linear(edited(Loop, "np.full(shape[0], t)", "steps - 1 - i", "-1, 1)", "None, None)")),
         edited(Loop, "np.full(shape[0], t)", "np.full(shape[0], max(s, 0))"),
     ],
     "bad-timesteps": [
