@@ -196,7 +196,7 @@ class Mismatch:
                 f"Declare {{'sampler': '{reading.method.name}'}} to hold it to that method, "
                 "or {'sampler': 'custom'} to hold it to the laws alone"
             )
-            return facts.plus([*by_laws(subject, self.placed, []), *stops, Doubt(op, text)])
+            return facts.plus([*stops, Doubt(op, text)])
         if (
             first
             and not named

@@ -131,9 +131,10 @@ def _shown(context: Context, reading: Reading, compared: dict[Comparison, tuple[
     """The method in words, as its longest ordinary run has it."""
     if not compared:
         return Shown(context.op, {})
-    found = followed(list(compared)) or {"sampler": reading.method.name}
+    follows = followed(list(compared))
+    found = follows or {"sampler": reading.method.name}
     lead = max(compared, key=lambda each: (len(each.case) <= 64, len(each.case)))
-    words, placement = [title(reading, lead.conventions)], compared[lead][1]
+    words, placement = ["nearest to " * (not follows) + title(reading, lead.conventions)], compared[lead][1]
     if reading.takes_eta and reading.method.name != "ddpm":
         told = context.subject.names(context.op, "eta")
         words += [

@@ -125,12 +125,12 @@ def _undecided(subject: SubjectReport) -> list[str]:
     return labels if len(subject.configurations) > 1 else []
 
 
-def _gathered(pairs: Iterable[tuple[str, str]]) -> str:
+def _gathered(pairs: Iterable[tuple[str, str]], most: int | None = None) -> str:
     """Names, each with an ending. Those that share an ending are listed before it."""
     names: dict[str, list[str]] = {}
     for name, ending in pairs:
         names.setdefault(ending, []).append(name)
-    return "; ".join(", ".join(each) + ending for ending, each in names.items())
+    return "; ".join(some(each, most) + ending for ending, each in names.items())
 
 
 def scope(subject: SubjectReport, most: int | None = None) -> Lines:
@@ -145,8 +145,11 @@ def scope(subject: SubjectReport, most: int | None = None) -> Lines:
         "passed": _gathered((op, _aside(", ".join(table.dtypes_of(op)))) for op in passed),
         "in part": some([f"{op}: {note}" for op, total in ran.items() for note in total.notes], most, "\n"),
         "not checked": _gathered(
-            (op, _aside(some(notes, most, "; ") or "no value could be judged"))
-            for op, notes in untested.items()
+            (
+                (op, _aside(some(notes, most, "; ") or "no value could be judged"))
+                for op, notes in untested.items()
+            ),
+            most,
         ),
         "left out": some(subject.left_out, most, "\n"),
         "cannot tell": some(_undecided(subject), most, "\n"),
