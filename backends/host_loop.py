@@ -30,7 +30,7 @@ def states(run: Run) -> Iterator[tuple[int, Array]]:
     x = backend.copy(next(draws))
     yield 0, x
     lent, memos = backend.copy(x), [backend.xp.zeros_like(x) for _ in range(form.depth)]
-    for i, (row, t) in enumerate(zip(rows, _labels(run, at_once), strict=True)):
+    for i, (row, t) in enumerate(zip(rows, _labels(run), strict=True)):
         output, fraction = model(lent, t, x)
         z = next(draws)
         if fraction is not None:
@@ -102,8 +102,9 @@ def _compiled(form: Form, shape: tuple[int, ...]) -> Function:
     return lambda *arrays: (kernel(*[each for each in arrays if each is not None])[0], arrays[-1])
 
 
-def _labels(run: Run, at_once: int) -> Iterator[Array]:
-    """Each call's label, once for each row."""
+def _labels(run: Run) -> Iterator[Array]:
+    """Each call's label, once for each row. Many are placed at once, since a copy to a GPU waits for it."""
+    at_once = max(_AT_ONCE // run.shape[0], 1)
     for start in range(0, run.plan.count, at_once):
         labels = run.plan.labels[start : start + at_once, None]
         yield from run.plan.backend.place(labels.repeat(run.shape[0], axis=1))

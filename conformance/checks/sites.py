@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..compare.comparison import STANDARD_ERRORS, Comparison, lean
+from ..compare.comparison import STANDARD_ERRORS, Comparison, lean, right_angles
 from ..dtypes import ROUNDOFF, Array
 from ..facts import digest
+from ..limits import EDITION
 from ..plan.case import NOISE_COLUMN
 from ..reports.report import Site
 
@@ -83,14 +84,14 @@ def _estimated_site(comparison: Comparison, rows: Array, least: float, pooled: f
 
 def _site(comparison: Comparison, rows: Array, errors: Array, measures: Sequence[float] = ()) -> Site:
     """The signature projects the errors on fixed random directions. Another run moves each by under 1."""
-    ratio = comparison.ratio
+    ratio, case = comparison.ratio, comparison.case
     signs = np.random.RandomState(0).choice([-1.0, 1.0], (4, errors.size))
     projections = signs @ errors.ravel() / (2 * np.sqrt(errors.size))
     return Site(
         key="",
         rows=ranges(rows),
         clear_rows=ranges(rows[ratio[rows].max(1) > 2]),
-        edition=comparison.case.edition,
+        edition=EDITION if case.op.is_step and right_angles(case).any() else case.edition,
         signature=[round(float(x), 2) for x in [*projections, *measures]],
         digest=digest(np.flatnonzero(np.isinf(ratio)).tolist()) if np.isinf(ratio).any() else "",
     )

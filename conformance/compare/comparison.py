@@ -87,8 +87,7 @@ def compare(answers: Answers, conventions: Conventions) -> Comparison:
             # Rounding is noise too, and the estimate of σ includes it.
             base[:, NOISE_COLUMN] += 2 * base[:, quiet_columns(answers.case)].max(1)
         rounding = base + CONFORMANT * golden.table_scale
-        rotates = answers.case.op.is_step or answers.case.op.name in ("q_sample", "v_target")
-        if rotates and (pure := answers.case.schedule.alpha_bar[answers.case.t] == 0).any():
+        if (pure := right_angles(answers.case)).any():
             # A weight of zero may be the cosine of a rounded right angle (TOL-2).
             terms = sum(abs(x) for x in answers.case.inputs.values() if x.ndim == 2)
             rounding = rounding + 2 * CONFORMANT * terms * pure[:, None]
@@ -116,6 +115,12 @@ def compare(answers: Answers, conventions: Conventions) -> Comparison:
         judged = (ratio > 1) | biased | ~(excused | shows_nothing)
         inaccurate = ~excused & (error > base + ACCURATE * golden.table_scale + slack)
     return Comparison(answers, conventions, golden.want, allowed, ratio, judged, inaccurate, biased)
+
+
+def right_angles(case: Case) -> Array:
+    """Marks the rows at ᾱ = 0, in the operations that can be written as a rotation."""
+    rotates = case.op.is_step or case.op.name in ("q_sample", "v_target")
+    return np.asarray((case.schedule.alpha_bar[case.t] == 0) & rotates)
 
 
 def quiet_columns(case: Case) -> slice:
