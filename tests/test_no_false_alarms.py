@@ -1,6 +1,6 @@
 """Correct subjects, generated: any schedule, algebraic form and precision must conform."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -303,3 +303,43 @@ def test_generated_subjects_conform(generated, count):
 
     check()
     assert not rejected, "\n".join(map(str, rejected))
+
+
+def _scattered(seed, total, top):
+    return np.exp(np.random.default_rng(seed).uniform(np.log(1e-5), np.log(top), total))
+
+
+def _loop(betas, **changes):
+    settings = np.float32, "logarithms", True, "precision", False, True, "bfloat16", "epsilon", "beta", 1.0
+    style = Style(*settings, "given", "ddpm loop", "linspace", 25, 7.5)
+    return subject_of(betas, replace(style, **changes))
+
+
+def _solver(base, top, bottom, rho, steps, **members):
+    return edited(
+        base, levels=lambda self, n: samplers.karras(n, top, bottom, rho), step_counts=(steps,), **members
+    )
+
+
+HARD = {
+    "faint-noise-from-the-first-draw": _loop(
+        _scattered(0, 25, 0.04), mean_form="ddim", methods="ddim loop", guidance=1.0
+    ),
+    "a-last-step-that-cancels": _loop(
+        _scattered(0, 1000, 0.001), table_dtype=np.float64, dtype="float64", spacing="leading", steps=3
+    ),
+    "a-range-under-guidance-in-16-bits": _loop(
+        np.random.default_rng(3).uniform(0.01, 0.45, 4), prediction="x0", clip=3.0
+    ),
+    "earlier-noise-under-rounded-labels": _solver(
+        samplers.on_table(samplers.Multistep, samplers.ROUNDED), 5, 0.0292, 1.5, 8, order=3, eta=1.0
+    ),
+    "a-huge-state-before-the-last-step": _solver(samplers.Heun, 150, 0.04089, 7, 2),
+    "a-faint-history": _solver(samplers.on_table(samplers.Lms, samplers.ROUNDED), 14.6, 0.033333, 3, 2),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_a_subject_at_the_edge_of_rounding_conforms(name):
+    (report,) = alphabar.check(HARD[name]).subjects
+    assert report.verdict == "conforms", [finding.message for finding in report.findings] or report.error

@@ -61,6 +61,9 @@ def _ranges(raw: Array, used: Array, doubt: Array) -> Iterator[float | list[floa
     yield from (abs(bound) for bound in (high, low) if bound)
     if low is not None and high is not None and -high != low < high:
         yield [low, high]
+    # In 16 bits, no one value may be clipped by much more than its doubt. Together they still show a range.
+    if not (low or high) and (cut := (abs(used) > 1) & (abs(raw) > 1.1 * abs(used))).any():
+        yield round(float(np.median(abs(used[cut]))), 1)
 
 
 def _caps(scale: Array, used: Array, doubt: Array) -> Iterator[float]:

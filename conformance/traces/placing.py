@@ -375,6 +375,11 @@ def only_rounded(told: Placement, found: Placement) -> bool:
     )
 
 
+def _rank(trace: Trace) -> tuple[float, ...]:
+    """Of a run as a witness of its levels. The least is best."""
+    return len(trace) < 5, not trace.exact, abs(np.log(len(trace) / 12)), -trace.weights.depth
+
+
 def place_all(
     traces: list[tuple[Run, Trace]], conventions: Conventions, has_table: bool, first_step: int
 ) -> list[tuple[Run, Placement]]:
@@ -385,7 +390,7 @@ def place_all(
     ]
     whole = [(run, told) for run, told in placed if (told.trace.labels == np.round(told.trace.labels)).all()]
     # The first decides whether the labels are rounded. A short run fits almost any levels.
-    whole.sort(key=lambda x: (len(x[1].trace) < 5, not x[1].trace.exact, abs(np.log(len(x[1].trace) / 12))))
+    whole.sort(key=lambda x: _rank(x[1].trace))
     real: dict[Placement, Placement | None] = {}
     for run, told in whole:
         same = (x for x in real.values() if x and np.array_equal(x.trace.labels, told.trace.labels))

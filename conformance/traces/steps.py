@@ -70,8 +70,10 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
     if trace.exact:
         noise = np.ones_like(got) * abs(got).mean(1, keepdims=True)  # if none was drawn, any shows its lack
         if len(trace.draws):
-            # Noise too faint to be sure of is taken to be the likeliest draw, but never the start.
-            draw = np.where(weights.noisy | (weights.draw > 0), weights.draw, len(trace.draws) - 1)[steps]
+            # Noise too faint to be sure of is taken to be the likeliest draw: the start only in its turn.
+            last = len(trace.draws) - 1
+            likely = weights.noisy | (weights.draw > 0) | (np.append(0, weights.draw[:-1]) == last)
+            draw = np.where(likely, weights.draw, last)[steps]
             noise = trace.draws[draw, row] * weights.sign[steps, None]
         columns = _columns(trace, steps)
         x, output = history(columns)

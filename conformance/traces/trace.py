@@ -83,9 +83,13 @@ class Trace:
             left = self.weights.left_over(self.states[:, 0], self.outputs[:, 0], self.draws[:0, 0])
             return np.asarray((left * self.unclipped)[:, None])
         size = self.states.shape[2] // self.targets * self.targets
-        x = self.states[..., :size].astype(np.float64).reshape(*self.states.shape[:2], -1, self.targets)
-        x = x - x.mean(2, keepdims=True)
-        slope = (x[1:] * x[:-1]).sum(2, keepdims=True) / np.maximum(
-            (x[:-1] ** 2).sum(2, keepdims=True), 1e-300
+        x, y = self.states[:-1], self.states[1:]
+        if self.weights.depth > 1:  # under rounded labels, an earlier x̂_0 holds some of that call's noise
+            rows = zip(self.states.swapaxes(0, 1), self.outputs.swapaxes(0, 1), strict=True)
+            y = np.stack([self.weights.left_over(*each, self.draws[:0, 0]) for each in rows], 1)
+        x, y = (
+            each[..., :size].astype(np.float64).reshape(*y.shape[:2], -1, self.targets) for each in (x, y)
         )
-        return np.asarray((x[1:] - slope * x[:-1]).reshape(*self.outputs.shape[:2], size))
+        x, y = x - x.mean(2, keepdims=True), y - y.mean(2, keepdims=True)
+        slope = (y * x).sum(2, keepdims=True) / np.maximum((x**2).sum(2, keepdims=True), 1e-300)
+        return np.asarray((y - slope * x).reshape(*self.outputs.shape[:2], size))

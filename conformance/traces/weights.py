@@ -131,7 +131,9 @@ def _fit(
         if (ridge <= 16 * least).all():
             break
     terms = (abs(weights) * sizes).sum(1) / np.sqrt(count)
-    explained = left <= max(8 * roundoff, 2.0**-16) * (1 + 3 * guided) * terms + TINY[dtype] * roundoff * 8
+    # Euler's form adds x and takes it away again, so its rounding counts even where its weight is zero.
+    floor = 8 * roundoff * (TINY[dtype] + sizes[:, 0] / np.sqrt(count) * (roundoff == CONFORMANT))
+    explained = left <= max(8 * roundoff, 2.0**-16) * (1 + 3 * guided) * terms + floor
     # Where the history is exact, it repeats itself, and errors along such a direction mean nothing.
     lengths = np.linalg.norm(inverse, axis=1, keepdims=True)
     scatter = left[:, None, None] * np.where(

@@ -1,14 +1,16 @@
 """Measures the suite: every mutant that changes a result beyond rounding must fail the check.
 
-python tests/measure/mutation.py [backends] [diffusers] [diffusers_samplers] [--sample N]
+python tests/measure/mutation.py [backends] [diffusers] [diffusers_samplers] [--sample N] [--only PATTERN]
 """
 
 import argparse
 import functools
 import importlib
+import itertools
 import multiprocessing
 import os
 import random
+import re
 import sys
 import tempfile
 import warnings
@@ -70,6 +72,9 @@ class SamplerExperiment:
         from alphabar.conformance.libraries.diffusers_samplers import samplers
 
         self.subjects = [x for config in configs for x in samplers(name, config, step_counts=(9,))]
+        for subject in self.subjects:  # `lower_order_final`; undeclared, any ending is a legitimate choice
+            if subject.config.get("solver_order") == 3:
+                subject.conventions = subject.conventions | {"ending": "taper"}
         module = sys.modules[self.subjects[0].build.__module__]
         self.mutants = list(mutants_of(module, "^step$|_update$|^convert_model|^scale_model|alpha_sigma"))
         self.want = [loop_results(subject) for subject in self.subjects]
@@ -77,7 +82,7 @@ class SamplerExperiment:
 
     def changes(self, subject, want):
         try:
-            return all(differs(loop_results(subject, sign), want) for sign in (1, -1))
+            return all(differs(loop_results(subject, x), want) for x in itertools.product((1, -1), repeat=2))
         except Exception:
             return True
 
@@ -148,7 +153,7 @@ def _fate(index):
     return _experiment.fate(_experiment.mutants[index])
 
 
-def main(names, sample):
+def main(names, sample, only):
     global _experiment
     os.environ["OMP_NUM_THREADS"] = "1"  # a forked child cannot use its parent's thread pool
     warnings.simplefilter("ignore")
@@ -157,6 +162,7 @@ def main(names, sample):
         fates = []
         with tempfile.TemporaryDirectory() as folder:
             for _experiment in GROUPS[name](folder):
+                _experiment.mutants = [each for each in _experiment.mutants if re.search(only, each.text)]
                 if sample and sample < len(_experiment.mutants):
                     _experiment.mutants = random.Random(1).sample(_experiment.mutants, sample)
                 with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
@@ -176,5 +182,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--sample", type=int, help="so many mutants of each experiment, drawn with a fixed seed"
     )
+    parser.add_argument("--only", default="", help="a pattern for a mutant's place or text")
     arguments = parser.parse_args()
-    sys.exit(main(arguments.groups or list(GROUPS), arguments.sample))
+    sys.exit(main(arguments.groups or list(GROUPS), arguments.sample, arguments.only))

@@ -119,8 +119,11 @@ def scheduler_results(name):
                 yield from (results[0] + results[1], abs(results[0] - results[1]))
 
 
-def loop_results(subject, sign=1):
-    """Every input of the model and the sample, in a pipeline's loop at one of the subject's step counts."""
+def loop_results(subject, signs=(1, 1)):
+    """Every input of the model and the sample, in a pipeline's loop at one of the subject's step counts.
+
+    `signs` are those of the noise of the first step, and of the later ones.
+    """
     import torch
 
     draws, states = torch.Generator().manual_seed(5), []
@@ -130,7 +133,7 @@ def loop_results(subject, sign=1):
         return torch.sin(2 * x + t / 50)
 
     def draw(shape=None, *_, size=None, randn=torch.randn, **__):
-        return randn(size or shape, generator=draws) * (sign if states else 1)
+        return randn(size or shape, generator=draws) * (signs[len(states) > 1] if states else 1)
 
     with mock.patch.object(torch, "randn", draw):
         sample = subject("float32", "cpu").sample(model, (2, 3, 4, 4), subject.step_counts[0])
