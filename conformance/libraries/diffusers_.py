@@ -73,6 +73,7 @@ def _samplers() -> Iterator[type]:
         yield from of(name, _SD | {"use_beta_sigmas": True}, counts=(40,))
     sde = {"algorithm_type": "sde-dpmsolver++"}
     yield from of("DPMSolverMultistep", _SD | sde | _KARRAS, _SD | sde | {"solver_order": 3}, counts=(20,))
+    yield from of("DPMSolverMultistep", _SD | sde | {"solver_order": 1}, counts=(7,))
     yield from of("UniPCMultistep", _SD | {"solver_type": "bh1"}, counts=(10,))
     yield from of("UniPCMultistep", _FLOW | {"flow_shift": 16.0}, counts=(64,))
     yield from of("SASolver", _FLOW, counts=(13,))

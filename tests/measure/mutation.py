@@ -107,7 +107,11 @@ def diffusers_samplers(folder):
     )
     yield SamplerExperiment(
         "DPMSolverMultistepScheduler",
-        [{}, third | v, taylor | x0, flow, sde, sde | taylor, noise, noise | third | v, noise | taylor | x0],
+        [
+            *({}, third | v, taylor | x0, flow),
+            *(sde, sde | taylor, sde | {"solver_order": 1}),
+            *(noise, noise | third | v, noise | taylor | x0),
+        ],
     )
     on_noise = {"predict_x0": False, "final_sigmas_type": "sigma_min"}
     yield SamplerExperiment(
