@@ -111,6 +111,11 @@ def _flaw(subject: Subject, placement: Placement, reading: Reading) -> str:
     return ""
 
 
+def _shows_list(placement: Placement) -> bool:
+    """Whole labels may be rounded, and then only a run that keeps the laws shows the levels behind them."""
+    return placement.lawful or bool((placement.trace.labels % 1).any())
+
+
 def _check_levels(subject: Subject, placed: Placed, reading: Reading) -> Iterator[object]:
     """Of a list whose levels are not whole steps of a table."""
     op = placed[0][0].op
@@ -138,7 +143,7 @@ def _check_levels(subject: Subject, placed: Placed, reading: Reading) -> Iterato
     sound = [
         (run, each)
         for run, each in runs
-        if 5 <= run.steps <= 64 and each.trace.finite and (each.lawful or subject.recorded)
+        if 5 <= run.steps <= 64 and each.trace.finite and (subject.recorded or _shows_list(each))
     ]
     run, lead = min(
         sound,

@@ -381,6 +381,15 @@ WRONG = {
         edited(Heun, "if then > 0", "if True", "/ then)", "/ np.float32(then))"),
         "not-finite",
     ),
+    "heun-on-a-steep-list-that-is-not-the-declared": (
+        on_table(
+            Heun,
+            levels=lambda self, n: np.linspace(14.6, 0.0292, n),
+            conventions={"spacing": "beta"},
+            step_counts=(9,),
+        ),
+        "bad-timesteps",
+    ),
     "other-list-than-declared": (
         edited(Euler, conventions={"prediction": "x0", "spacing": "exponential"}),
         "bad-timesteps",
