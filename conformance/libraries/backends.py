@@ -126,9 +126,9 @@ class FlowSampler(Sampler):
 
 
 class TakingEta(Sampler):
-    def sample(
+    def sample(  # type: ignore[override]
         self, model: Any, shape: Any, steps: int, eta: float, start_noise: Any, step_noise: Any
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         self._eta = eta
         return super().sample(model, shape, steps, start_noise, step_noise)
 
