@@ -150,4 +150,5 @@ def lean(deviation: Array, rounding: Array, standard_error: Array) -> Array:
     """How far all the rows of each value's column lean one way, over what chance allows."""
     usable = np.isfinite(deviation) & (standard_error > rounding)
     total, excuse = (np.where(usable, x / standard_error, 0).sum(0) for x in (deviation, rounding))
-    return np.where(usable, abs(total) / (POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse), 0)
+    shares: Array = abs(total) / (POOLED_STANDARD_ERRORS * np.sqrt(usable.sum(0)) + excuse)
+    return np.asarray(np.where(usable, shares, 0))

@@ -66,7 +66,7 @@ def of_history(case: Case, conventions: Conventions) -> Array:
     """
     depth = 1 + len(case.inputs.get("earlier_x", ()))
     basis = np.eye(2 * depth + 1)[:, None]
-    inputs = {"x_t": basis[0], "output": basis[depth], "noise": basis[-1]}
+    inputs: dict[str, Array] = {"x_t": basis[0], "output": basis[depth], "noise": basis[-1]}
     inputs |= {"earlier_x": basis[1:depth], "earlier_output": basis[depth + 1 : -1]} if depth > 1 else {}
     return np.asarray(case.given(**inputs).floats(conventions | {"clip": None, "final_clip": None})[0])
 

@@ -138,7 +138,7 @@ class RecordingModel:
             raise Complaint(None, f"in call {self._step + 1} the model is shown other rows than in the first")
         level = self._level(label)
         targets = self.run.targets(self._step, float(level.noise / level.signal), ROUNDOFF[kind] > CONFORMANT)
-        if (span := (places[0], len(places))) not in self._kinds:
+        if (span := (self._row, len(places))) not in self._kinds:
             elements = (places % self.joined)[:, None] * rows.shape[1] + np.arange(rows.shape[1])
             self._kinds[span] = (places // self.joined % 2)[:, None] * TARGETS + elements % TARGETS
         aimed = targets.take(self._kinds[span])

@@ -226,6 +226,10 @@ def _states(path: _Path, start: Array, gains: Array, noise: Array) -> Golden:
     return Golden(want, *((abs(moved)[..., None] * own).sum(1) for own in (data, table)))
 
 
+def _pairs(signal: Array, noise: Array) -> list[tuple[float, float]]:
+    return [(float(a), float(b)) for a, b in zip(signal, noise, strict=True)]
+
+
 def _run(sampler: str, process: str, eta: float, variant: Conventions) -> SamplerRun:
     method = METHODS[sampler]
     stated: Conventions = {"sampler": sampler, "prediction": _PREDICTIONS[process]}
@@ -246,10 +250,10 @@ def _run(sampler: str, process: str, eta: float, variant: Conventions) -> Sample
         process=process,
         schedule=_TABLE if path.on_steps else None,
         steps=path.steps if path.on_steps else None,
-        levels=np.transpose(listed).tolist(),
+        levels=_pairs(*listed),
         eta=float(eta),
         conventions=stated,
-        calls=np.transpose([signal, noise]).tolist(),
+        calls=_pairs(signal, noise),
         gains=gains.tolist(),
         noise=draws.tolist(),
         states=Values.of(_states(path, start, gains, draws)),

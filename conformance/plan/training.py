@@ -97,7 +97,7 @@ def data(shape: tuple[int, ...], rows: int) -> Array:
     """All rows are one image, so that the model knows x_0 however the batch is split or reordered."""
     random = random_for("training")
     image = random.randint(16, 64, shape) / 64 * random.choice([-1, 1], shape)
-    return np.repeat(image[None], rows, axis=0)
+    return np.asarray(np.repeat(image[None], rows, axis=0))
 
 
 def step_batches(subject: Subject, schedule: Schedule) -> list[Array]:

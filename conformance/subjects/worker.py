@@ -55,9 +55,13 @@ def connect() -> tuple[Callable[[], Any], Callable[[Any], None]]:
     return lambda: pickle.load(requests), send
 
 
-if __name__ == "__main__":
+def main() -> None:
     ends = connect()  # before anything is imported that may print
 
     from .host import serve
 
     serve(*ends)
+
+
+if __name__ == "__main__":
+    main()

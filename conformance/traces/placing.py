@@ -245,7 +245,7 @@ def _end_miss(placement: Placement) -> float:
 
 def ended(placement: Placement) -> Placement:
     """With the end that the last step's weights show."""
-    nearest = min(ends(placement), key=_end_miss)
+    nearest = min(ends(placement), key=lambda x: max(_end_miss(x), x.result_scale != 1))  # x, if it fits
     if _end_miss(nearest) <= 1 or not placement.lawful or placement.conventions.get("declared_end"):
         return nearest
     (signal, noise), allowed = placement.end
