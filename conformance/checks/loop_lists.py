@@ -35,7 +35,8 @@ def usable(subject: Subject, placement: Placement, reading: Reading) -> Array:
         return np.ones(len(placement.trace), bool)
     inside = (told > 0.999) & (told < len(placement.table) + 0.001)
     if not reading.method.otherwise or placement.fitted:
-        return np.asarray(np.logical_and.accumulate(inside & np.append(inside[1:], True)))
+        both_ends: Array = inside & np.append(inside[1:], True)
+        return np.logical_and.accumulate(both_ends)
     descends = np.append((told[1:] < told[:-1]) & inside[1:], True)
     return np.asarray(inside & descends & np.append(np.ones(len(told) - 1, bool), (inside & descends).all()))
 

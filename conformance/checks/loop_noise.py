@@ -73,7 +73,8 @@ def _step_noise(trace: Trace) -> Array:
     count = len(trace) - (len(trace.states) > len(trace) > 1 and not trace.weights.explained[-1])
     found, floor = trace.residuals, 256 * ROUNDOFF[trace.dtype] * abs(trace.states[1:]).max((1, 2))
     clear = (found.std((1, 2)) > np.maximum(floor, 1e-4)) & ~trace.weights.explained
-    return np.asarray(found[:count][clear[:count]])
+    steps: Array = np.flatnonzero(clear[:count])
+    return found[steps]
 
 
 def check_noise(subject: Subject, rans: list[Ran], placed: Placed) -> Iterator[object]:

@@ -64,7 +64,8 @@ def _estimated_site(comparison: Comparison, rows: Array, least: float, pooled: f
     """
     answers, errors = comparison.answers, _in_budgets(comparison)
     size, noisy = abs(errors).max(1, keepdims=True), answers.case.noisy
-    logs = np.log(np.clip(np.nan_to_num(answers.got[noisy, NOISE_COLUMN]), 1e-4, 1e4))
+    stds: Array = np.nan_to_num(answers.got[noisy, NOISE_COLUMN])
+    logs = np.log(stds.clip(1e-4, 1e4))
     measures = [
         _squashed(size, _ESTIMATES_SHARE).mean(),
         logs.mean() / max(10 / np.sqrt(2 * answers.case.copies * len(logs)), least) if len(logs) else 0.0,

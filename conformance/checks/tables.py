@@ -91,7 +91,7 @@ def _check_name(subject: Subject, answers: Answers) -> Iterator[object]:
             yield Count("schedule", "", total, inaccurate=int(tried[recipe].inaccurate.sum()))
             yield Shown("schedule", {"schedule": msgspec.to_builtins(recipe)})
             return
-    nearest = min(tried, key=lambda recipe: float(np.log1p(np.minimum(tried[recipe].ratio, 1e9)).sum()))
+    nearest = min(tried, key=lambda recipe: float(np.log1p(tried[recipe].ratio.clip(None, 1e9)).sum()))
 
     def sentence(comparison: Comparison, row: int) -> str:
         return (

@@ -54,7 +54,8 @@ def _groups(context: Context, keys: tuple[str, ...]) -> list[Options]:
 
 
 def _excess(ratio: Array) -> float:
-    return float(np.log1p(np.minimum(ratio[ratio > 1], 1e6)).sum())
+    failing: Array = ratio[ratio > 1].clip(None, 1e6)
+    return float(np.log1p(failing).sum())
 
 
 def _residual(comparisons: list[Comparison]) -> tuple[float, int]:

@@ -138,7 +138,8 @@ class History:
             "taper": left + 1,
             "last_two": np.where(left <= 1, 1, most),
         }[self.conventions["ending"]]
-        order = np.minimum(np.minimum(most, self.position + 1 - lag), ending)
+        so_far: Array = (self.position + 1 - lag).clip(None, most)
+        order = np.minimum(so_far, ending)
         return np.asarray(order if lag or to_clean else np.where(floats(self.landing.noise) == 0, 1, order))
 
 

@@ -122,7 +122,8 @@ def _was_replaced(trace: Trace) -> bool:
         1, abs(trace.states[0, 1]).max()
     )
     known = np.vstack([trace.draws[:4, 0], *([] if trace.data is None else trace.data[:1])])
-    rest = np.linalg.lstsq(known.T, np.nan_to_num(trace.states[0, 0]))[1]
+    start: Array = np.nan_to_num(trace.states[0, 0])
+    rest = np.linalg.lstsq(known.T, start)[1]
     alike = (
         rest.sum() <= (16 * max(ROUNDOFF[trace.dtype], CONFORMANT)) ** 2 * (trace.states[0, 0] ** 2.0).sum()
     )

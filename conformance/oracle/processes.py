@@ -61,7 +61,9 @@ class Schedule:
         each = 0.5 + np.abs(np.divide(self.betas, alpha, out=np.zeros(len(self)), where=alpha != 0))
         # Taken as a sum of logarithms, each addition rounds at the size of the sum, and with a constant β
         # always the same way.
-        each += np.abs(np.log(np.where(self.alpha_bar[1:] > 0, self.alpha_bar[1:], 1))) / 2
+        positive = np.where(self.alpha_bar[1:] > 0, self.alpha_bar[1:], 1)
+        logs = np.log(positive)
+        each += abs(logs) / 2
         return np.concatenate([[0.0], np.cumsum(each)])
 
     @property

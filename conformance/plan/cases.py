@@ -129,7 +129,7 @@ def sweeps(
     )
     landings = {"every-step": order - 1}
     if strided:
-        landings["strides"] = np.maximum(order - np.maximum(stride.astype(int), 1), 0)
+        landings["strides"] = (order - stride.astype(int).clip(1)).clip(0)
     cases = []
     if (
         strided

@@ -133,9 +133,8 @@ CLEAN = _bounded(Level(np.ones(1), np.zeros(1)), Level(0.0, 0.0))
 
 
 def _log_ratios(table: Schedule) -> Array:
-    return np.asarray(
-        np.log(np.maximum(1 - table.alpha_bar[1:], 1e-300) / np.maximum(table.alpha_bar[1:], 1e-30)) / 2
-    )
+    ratios: Array = (1 - table.alpha_bar[1:]).clip(1e-300) / table.alpha_bar[1:].clip(1e-30)
+    return np.asarray(np.log(ratios) / 2)
 
 
 def table_steps(table: Schedule, levels: Level) -> Array:

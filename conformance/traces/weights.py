@@ -139,7 +139,8 @@ def _fit(
     scatter = left[:, None, None] * np.where(
         explained[:, None, None], np.minimum(1, least**-0.5 / lengths), 1
     )
-    scatter = scatter * np.where(explained, np.sqrt(np.maximum(count / kinds, 1)), 1)[:, None, None]
+    alike: Array = np.where(explained, count / kinds, 1)
+    scatter = scatter * alike.clip(1)[:, None, None] ** 0.5
     if least > CONFORMANT:  # so large a ridge also pulls at weights that matter, as where ε̂ is nearly x
         scatter = scatter + (ridge**2 * np.linalg.norm(weights * sizes, axis=1))[:, None, None] * lengths / 2
     errors = np.moveaxis(inverse * scatter / sizes[..., None], 2, 0)
