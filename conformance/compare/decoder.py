@@ -45,5 +45,6 @@ def refined(case: Case, conventions: Conventions, golden: Golden, got: Array) ->
     ):
         least, most = (_extreme(case.rows(rows), conventions, mass) for mass in (1, -1))
         reachable = (least <= got[rows]) & (got[rows] <= most)
-        scale[rows] = np.where(reachable, np.minimum((most - least) / CONFORMANT, LOST), scale[rows])
+        spread: Array = (most - least) / CONFORMANT
+    scale[rows] = np.where(reachable, spread.clip(None, LOST), scale[rows])
     return replace(golden, table_scale=scale)

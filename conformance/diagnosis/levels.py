@@ -112,9 +112,10 @@ def _in_steps(placement: Placement) -> str:
 def _step_errors(placement: Placement) -> tuple[Array, Array]:
     """The length of each step in log(σ / α), and by what share of the state it misses its level."""
     levels, carried = placement.levels, placement.carried
-    got, wanted, allowed = (np.array(each) for each in (carried.level, levels, carried.allowed))
-    errors = abs(got - wanted[:, 1:]) - allowed
-    lengths = abs(np.diff(np.log(levels.noise / levels.signal)))
+    misses: Array = np.subtract(carried.level, levels.at(np.s_[1:]))
+    errors: Array = abs(misses) - carried.allowed
+    logs: Array = np.log(levels.noise / levels.signal)
+    lengths = abs(logs[1:] - logs[:-1])
     return lengths[:-1], (errors.max(0).clip(0) / np.hypot(*levels)[1:])[:-1]
 
 

@@ -74,7 +74,8 @@ def with_own_schedule(driver: Driver, subject: Subject) -> Subject:
         table = tables.get("betas", tables.get("alpha_bars", np.empty(0))).astype(np.float64)
         if not 1 <= len(table) <= MAX_STEPS:
             raise CannotRun(f"the schedule has {len(table):,} steps; alphabar takes 1 to {MAX_STEPS:,}")
-        betas = table if "betas" in tables else 1 - table / np.append(1, table[:-1])
+        before: Array = np.append(1, table[:-1])
+        betas = table if "betas" in tables else 1 - table / before
         subject = replace(subject, own_schedule=_schedule(betas.tobytes()))
     most, total = max(subject.step_counts or [0]), len(subject.schedule("linear"))
     if most > total:
