@@ -51,6 +51,7 @@ def test_a_baseline_of_a_later_edition_is_refused(tmp_path):
         alphabar.check(Textbook, baseline=tmp_path / "known.json")
 
 
+@pytest.mark.slow
 def test_statistics_tell_the_size_of_a_known_fault(tmp_path):
     alphabar.check(louder(1.2), write_baseline=tmp_path / "known.json")
     passes = [alphabar.check(louder(x), baseline=tmp_path / "known.json").ok for x in (1.2, 1.4)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from subjects import edited
+from subjects import edited, slow
 from subjects.right import OWN_NOISE
 from subjects.styles import Ancestral, Loop, Textbook
 from subjects.wrong import on_linear, own_noise
@@ -137,7 +137,7 @@ BASELINES = {
 }
 
 
-@pytest.mark.parametrize("name", BASELINES)
+@pytest.mark.parametrize("name", slow(BASELINES, "uniform-noise", "shared-noise", "weight", "last-step"))
 def test_a_known_fault_under_noise_hides_no_other(tmp_path, name):
     known, worse = BASELINES[name]
     assert not alphabar.check(known, write_baseline=tmp_path / "known.json").ok

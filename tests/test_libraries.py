@@ -8,7 +8,7 @@ import time
 from importlib import metadata
 
 import pytest
-from subjects import STUBS
+from subjects import STUBS, slow
 
 import alphabar
 from alphabar.conformance import runner
@@ -81,7 +81,7 @@ def checked(library):
         return alphabar.check(library).subjects[0]
 
 
-@pytest.mark.parametrize("library", KNOWN)
+@pytest.mark.parametrize("library", slow(KNOWN, "denoising-diffusion-pytorch"))
 def test_findings_of(library, run_script):
     report, known = checked(library), KNOWN[library][1]
     assert (report.verdict, {finding.id for finding in report.findings}) == (

@@ -96,7 +96,8 @@ def of_values(subject: Subject, comparison: Comparison, rows: Array, cause: Caus
     row, column, worst = int(rows[index]), int(ratio[index].argmax()), float(ratio.max())
     # The example to show: clear, in an everyday dtype, and on a schedule that people use.
     usual = subject.fixed or case.schedule.name == ("uneven" if subject.command else "linear")
-    by_chance = Tag.REAL_DRAWS in case.tags and answers.standard_error is None  # its inputs are drawn anew
+    # Its inputs are drawn anew, and only many steps together average that out.
+    by_chance = Tag.REAL_DRAWS in case.tags and (answers.standard_error is None or len(case) < 3)
     short = reproduction.is_short(subject, comparison, row, cause.elementwise)
     return Failure(
         op or case.op.name,

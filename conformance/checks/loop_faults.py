@@ -1,6 +1,7 @@
 """Finds why a loop does not match its method: its labels, its noise, or the weights of its steps."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -104,10 +105,15 @@ class Mismatch:
                 "wrong-noise",
                 f"{op} is right when its draws are replaced, so its own are not independent and normal",
             )
-        real = [x.trace.weights for run, x in self.match.wrong if run.real and len(x.trace) > 5]
-        if self.match.reading.takes_eta and any(x.noisy[0] and x.explained[2:].all() for x in real):
+        if self.match.reading.takes_eta and any(map(self._draws_once, self.seen.of(Ran, op))):
             return "wrong-noise", f"{op} draws noise for its first step, and adds the same in the later ones"
         return next((("wrong-noise", each.scarce) for each in self.seen.of(Ran, op) if each.scarce), None)
+
+    def _draws_once(self, ran: Ran) -> bool:
+        """Whether it draws its start and one array more, in a run of many steps."""
+        size = math.prod(ran.run.layout(self.context.subject)[0])
+        trace = ran.trace
+        return bool(trace and len(trace) > 5 and ran.reply.drawn == 2 * size and trace.weights.noisy[0])
 
     def _relabelled(self, breach: Breach) -> str:
         """A sentence, if the run is right on levels that follow no list."""

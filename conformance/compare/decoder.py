@@ -46,5 +46,5 @@ def refined(case: Case, conventions: Conventions, golden: Golden, got: Array) ->
         least, most = (_extreme(case.rows(rows), conventions, mass) for mass in (1, -1))
         reachable = (least <= got[rows]) & (got[rows] <= most)
         spread: Array = (most - least) / CONFORMANT
-    scale[rows] = np.where(reachable, spread.clip(None, LOST), scale[rows])
+        scale[rows] = np.where(reachable, spread.clip(None, LOST), scale[rows])
     return replace(golden, table_scale=scale)

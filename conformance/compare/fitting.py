@@ -14,7 +14,7 @@ from .clipping import suggested_clips
 from .comparison import Answers, Comparison, compare
 
 NEVER_DETECTED = ("prediction", "eta", "decoder")
-_PROBE_ROWS, _WHOLE_CASES = 24, 12
+_PROBE_ROWS, _WHOLE_RUNS = 24, 12
 
 Options = dict[str, tuple[object, ...]]
 
@@ -93,7 +93,8 @@ def fit(context: Context, answered: list[Answers], fixed: Conventions) -> list[C
     comparisons = [compare(each, conventions) for each in answered]
     if free and finest[0].standard_error is not None and not all(each.passes for each in comparisons):
         # Which rows of an estimate fail is partly chance, so whole cases decide, and each run agrees.
-        whole = [finest[i] for i in evenly(np.arange(len(finest)), _WHOLE_CASES)]
+        count = len(finest) if finest[0].case.past is None else _WHOLE_RUNS
+        whole = [finest[i] for i in evenly(np.arange(len(finest)), count)]
         better = _descend(context, whole, start, free)
         return comparisons if better == conventions else [compare(each, better) for each in answered]
     tried = [comparisons]

@@ -4,6 +4,8 @@ import inspect
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from alphabar.conformance.ops import ARGUMENTS
 
 STUBS = Path(__file__).parents[1] / "stubs"
@@ -31,3 +33,8 @@ def edited(base, *edits, only=None, **members):
         members[name] = defined[name]
     dropped = {name: None for name in ARGUMENTS if only is not None and name not in only.split()}
     return type(base.__name__, (base,), members | dropped)
+
+
+def slow(names, *slowest):
+    """The names as parameters, with those that only `-m slow` runs marked."""
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slowest)) for name in names]
