@@ -15,7 +15,7 @@ from ..facts import Bag, Count, Failure, Merit, Note, digest
 from ..limits import EDITION
 from ..observe.session import Broke
 from ..ops import TABLES
-from ..plan.case import NOISE_COLUMN, Tag
+from ..plan.case import NOISE_COLUMN
 from ..plan.subject import Subject
 from ..reports.report import Curve, Site, Worst, value
 from ..reproductions import reproduction
@@ -96,8 +96,6 @@ def of_values(subject: Subject, comparison: Comparison, rows: Array, cause: Caus
     row, column, worst = int(rows[index]), int(ratio[index].argmax()), float(ratio.max())
     # The example to show: clear, in an everyday dtype, and on a schedule that people use.
     usual = subject.fixed or case.schedule.name == ("uneven" if subject.command else "linear")
-    # Its inputs are drawn anew, and only many steps together average that out.
-    by_chance = Tag.REAL_DRAWS in case.tags and (answers.standard_error is None or len(case) < 3)
     short = reproduction.is_short(subject, comparison, row, cause.elementwise)
     return Failure(
         op or case.op.name,
@@ -107,7 +105,7 @@ def of_values(subject: Subject, comparison: Comparison, rows: Array, cause: Caus
         cause.sentence(comparison, row),
         bad_values=int(comparison.bad[rows].sum()),
         worst=worst_value(subject, comparison, row, column),
-        site=Site(key="", edition=EDITION) if by_chance else site_of(comparison, rows),
+        site=site_of(comparison, rows),
         coarse_site=None if answers.standard_error is None else coarse_site_of(comparison, rows),
         reproduce=partial(reproduction.of_value, subject, comparison, row, column, cause.elementwise),
         merit=Merit(worst > 8, short, answers.dtype == "float32", usual, (case.s[row] > 0, worst)),

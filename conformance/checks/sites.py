@@ -9,7 +9,7 @@ from ..compare.comparison import STANDARD_ERRORS, Comparison, lean, right_angles
 from ..dtypes import ROUNDOFF, Array
 from ..facts import digest
 from ..limits import EDITION
-from ..plan.case import NOISE_COLUMN
+from ..plan.case import NOISE_COLUMN, Tag
 from ..reports.report import Site
 
 _ESTIMATES_SHARE = 0.25
@@ -23,6 +23,11 @@ def ranges(numbers: Array) -> list[tuple[int, int]]:
 
 def site_of(comparison: Comparison, rows: Array) -> Site:
     answers = comparison.answers
+    if Tag.REAL_DRAWS in answers.case.tags:  # its inputs are drawn anew, which only many steps average out
+        if len(answers.case) < 3:  # not even its failing is sure to repeat
+            return Site(key="", rows=ranges(rows), edition=EDITION)
+        if answers.standard_error is None:
+            return Site(key="", edition=EDITION)
     if (errors := answers.standard_error) is None:
         share = max(2.0**-10, 16 * ROUNDOFF[answers.dtype])
         return _site(comparison, rows, _squashed(_in_budgets(comparison), share))
