@@ -104,7 +104,8 @@ def tensorflow_style(draw_name):
 STYLES = {"torch": torch_style, "jax": jax_style, "tensorflow": tensorflow_style}
 DRAWS = [
     *(("torch", name) for name in ("randn_like", "generator", "in-place", "distribution", "hidden")),
-    *(("jax", name) for name in ("plain", "jit")),
+    pytest.param("jax", "plain", marks=pytest.mark.slow),
+    ("jax", "jit"),
     *(("tensorflow", name) for name in ("function", "generator", "keras")),
 ]
 
