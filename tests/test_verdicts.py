@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from subjects import edited, partial, samplers, training
+from subjects import edited, partial, samplers, slow, training
 from subjects.right import RIGHT, fixed
 from subjects.styles import Epsilon, LogSpace, Loop, Textbook
 from subjects.wrong import WRONG
@@ -51,7 +51,7 @@ def test_printed_conventions_can_be_pasted(name):
     assert (again.verdict, again.conventions) == ("conforms", printed)
 
 
-@pytest.mark.parametrize("name", FAULTY)
+@pytest.mark.parametrize("name", slow(FAULTY, *(name for name in FAULTY if int(name.rpartition("-")[2]) > 2)))
 def test_wrong_subject_gets_one_finding_with_its_id(name):
     fault, subject = FAULTY[name]
     report = check(subject)
