@@ -145,7 +145,8 @@ def identify(placed: list[tuple[Run, Placement]], given: Conventions) -> Reading
         leads.setdefault(run.eta, (run, each))
     placements = [each for _, each in leads.values()]
     methods = _methods([each for _, each in placed], given)
-    deep = any(x.trace.weights.depth > 1 for x in [x for _, x in placed if x.trace.exact] or placements)
+    witnesses = [x for x in placements if x.trace.exact] or placements
+    deep = any(x.trace.weights.depth > 1 for x in [*witnesses, *(x for _, x in placed if x.trace.exact)])
     told = None not in leads
     if len(methods) > 2 and not deep:  # a first-order loop that is told η must heed it
         methods = [
