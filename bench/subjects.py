@@ -24,8 +24,9 @@ def build(w: Workload) -> Job:
     # On the schedule of the visited levels alone, any subject takes as many steps as the other rows.
     levels = np.cumprod(1 - peers.BETAS)[peers.labels(w.steps)[::-1]]
     betas = 1 - levels / np.append(1.0, levels[:-1])
-    given = {"betas": betas, "alpha_bars": levels, "array_dtype": w.dtype, "array_device": w.device}
     subject = kinds[0]
+    device = targets.device_name(get_backend(getattr(subject, "framework", "numpy"), w.device))
+    given = {"betas": betas, "alpha_bars": levels, "array_dtype": w.dtype, "array_device": device}
     if inspect.isclass(subject):
         subject = subject(**{name: given[name] for name in constructor_arguments(subject)})
     about = describe(kinds[0], subject)

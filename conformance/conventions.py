@@ -57,6 +57,12 @@ DEFAULTS: Conventions = {
 }
 # DDPM's formulas know only these.
 TABLE_PREDICTIONS = CHOICES["prediction"][:3]
+# What each prediction type is called in a sentence.
+NAMES = {
+    **{"epsilon": "ε", "x0": "x_0", "v": "v", "velocity": "ε − x_0", "negative_velocity": "x_0 − ε"},
+    **{"edm": "EDM's F", "negative_edm": "minus EDM's F"},
+}
+GAMMAS = (5.0, 1.0, 2.0, 3.0, 4.0, 10.0, 20.0)  # of min-SNR, the likeliest first
 LEARNED = ("learned_range", "learned")
 
 _SPELLINGS = {

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from .conventions import RANGES, Conventions
+from .conventions import NAMES, RANGES, Conventions
 from .facts import Count, Doubt, Failure, Note, Order, Shown
 from .findings import Examined, fold
 from .ops import ARGUMENTS, TABLES, requirement_of
@@ -22,13 +22,6 @@ _RARE = (
     "inversion_loop",
 )
 _STEPS = {"ddpm_step": "DDPM steps", "ddim_step": "DDIM steps", "vlb_term": "ELBO terms"}
-_PREDICTIONS = {
-    "x0": "x_0",
-    "v": "v",
-    "velocity": "ε − x_0",
-    "negative_velocity": "x_0 − ε",
-    "edm": "EDM's F",
-}
 
 
 def _coverage(examined: Examined) -> Iterator[Coverage]:
@@ -88,7 +81,7 @@ def _summary(examined: Examined, found: Conventions) -> str:
     words = words or [", ".join(text for op, text in _STEPS.items() if op in examined.subject.methods)]
     words += dict.fromkeys(each.words for each in shown if "sampler" not in each.conventions)
     words += (
-        [f"predicts {_PREDICTIONS[found['prediction']]}"] if found.get("prediction") in _PREDICTIONS else []
+        [f"predicts {NAMES[found['prediction']]}"] if found.get("prediction", "epsilon") != "epsilon" else []
     )
     words += [
         f"clips {what} {_range(found[key])}"

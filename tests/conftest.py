@@ -1,9 +1,24 @@
 import os
 import subprocess
 import sys
+import zlib
 
+import numpy as np
 import pytest
 from subjects import STUBS
+
+
+def pytest_addoption(parser):
+    parser.addoption("--draws", type=int, default=0, help="any other number gives the subjects other noise")
+
+
+@pytest.fixture(autouse=True)
+def _seeded(request):
+    """A subject's noise depends on its test alone, and not on which tests came before."""
+    seed = zlib.crc32(request.node.nodeid.encode(), request.config.getoption("draws"))
+    np.random.seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
 
 
 @pytest.fixture(scope="session")

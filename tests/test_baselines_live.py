@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from subjects import edited
+from subjects import edited, slow
 from subjects.styles import Bound, Loop, Textbook
 from subjects.wrong import HIDDEN, on_linear, own_noise
 
@@ -11,6 +11,7 @@ import alphabar
 
 # Written by 0.1.0 for the first edit of each entry, and never again.
 RELEASED = Path(__file__).parent / "reports" / "data" / "edition-1"
+ONE_CHANNEL = "np.sqrt(var) * np.random.randn(len(x_t), 1, *x_t.shape[2:])"
 
 
 def guarded(size):
@@ -35,7 +36,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", slow(FAULTS, "estimates", "more-step-counts"))
 def test_a_released_baseline_passes_its_fault_and_no_other(name):
     make, recorded, other = FAULTS[name]
     report = alphabar.check(make(recorded), baseline=RELEASED / f"{name}.json")
@@ -58,6 +59,7 @@ def test_statistics_tell_the_size_of_a_known_fault(tmp_path):
     assert passes == [True, False]
 
 
+@pytest.mark.slow
 def test_a_noise_scale_is_measured_against_the_variance_that_fits_all_steps():
     (finding,) = alphabar.check(louder(1.5)).subjects[0].findings
     assert finding.worst.got / finding.worst.want == pytest.approx(1.5, rel=0.1)
@@ -66,8 +68,8 @@ def test_a_noise_scale_is_measured_against_the_variance_that_fits_all_steps():
 @pytest.mark.parametrize(
     "subject",
     [
-        louder(1.1),
-        own_noise("np.sqrt(var) * np.random.randn(len(x_t), 1, *x_t.shape[2:])"),
+        pytest.param(louder(1.1), marks=pytest.mark.slow),
+        pytest.param(own_noise(ONE_CHANNEL), marks=pytest.mark.slow),
         edited(Loop, "a, b = float", "s = t - 1; a, b = float", *HIDDEN),
     ],
     ids=["near-another-variance", "shared-noise", "random-start"],
@@ -75,3 +77,10 @@ def test_a_noise_scale_is_measured_against_the_variance_that_fits_all_steps():
 def test_other_draws_do_not_make_a_baseline_stale(tmp_path, subject):
     assert not alphabar.check(subject, write_baseline=tmp_path / "known.json").ok
     assert alphabar.check(subject, baseline=tmp_path / "known.json").differences == []
+
+
+def test_a_run_that_stops_between_two_steps_does_not_change_the_method():
+    """Under unknown noise, chance decides whether such an end is taken for a step of the table."""
+    subject = edited(Loop, "else 1.0", "else 0.985", step_counts=(20,))
+    report = alphabar.check(subject).subjects[0]
+    assert (report.verdict, report.conventions["sampler"]) == ("fails", "ddim")

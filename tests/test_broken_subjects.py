@@ -1,5 +1,6 @@
 """A subject that misbehaves gets a finding, the other checks go on, and nothing is left running."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -48,24 +49,10 @@ BODIES = {
 }
 
 
-def start(tmp_path, source):
-    (tmp_path / "mine.py").write_text(source)
-    command = [
-        sys.executable,
-        "-m",
-        "alphabar",
-        "check",
-        "mine.py:Mine",
-        "--json",
-        "out.json",
-        "--timeout",
-        "2",
-    ]
-    return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
 def finish(tmp_path, source):
-    status = start(tmp_path, source).wait(120)
+    (tmp_path / "mine.py").write_text(source)
+    with contextlib.chdir(tmp_path):
+        status = alphabar.check("mine.py:Mine", json="out.json", timeout=2).exit_status
     return status, json.loads((tmp_path / "out.json").read_text())["subjects"][0]
 
 
@@ -118,9 +105,9 @@ def test_nor_does_a_daemon_whose_parent_has_gone(tmp_path, start, then):
 
 
 def test_the_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
-    parent = start(
-        tmp_path, SOURCE.format(body=f"{HELPER.format(True)}; open('ready', 'w'); time.sleep(600)")
-    )
+    body = f"{HELPER.format(True)}; open('ready', 'w'); time.sleep(600)"
+    (tmp_path / "mine.py").write_text(SOURCE.format(body=body))
+    parent = subprocess.Popen([sys.executable, "-m", "alphabar", "check", "mine.py:Mine"], cwd=tmp_path)
     while not (tmp_path / "ready").exists():
         assert parent.poll() is None
         time.sleep(0.05)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from subjects import slow
 
 import alphabar
 from alphabar.backends import BACKENDS, to_numpy
@@ -10,7 +11,14 @@ from alphabar.conformance.plan import vectors
 from alphabar.conformance.plan.inputs import make_case
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", BACKENDS[1:])
+def test_framework_is_accurate_in_float32(backend):
+    pytest.importorskip(backend)
+    (report,) = alphabar.check(backend, dtype="float32", steps=7).subjects
+    assert (report.verdict, report.grade) == ("conforms", "accurate")
+
+
+@pytest.mark.parametrize("backend", slow(BACKENDS, *BACKENDS[1:]))
 def test_backend_is_accurate_in_every_dtype(backend):
     pytest.importorskip(backend)
     (report,) = alphabar.check(backend).subjects
@@ -102,12 +110,13 @@ def tensorflow_style(draw_name):
 
 
 STYLES = {"torch": torch_style, "jax": jax_style, "tensorflow": tensorflow_style}
-DRAWS = [
-    *(("torch", name) for name in ("randn_like", "generator", "in-place", "distribution", "hidden")),
-    pytest.param("jax", "plain", marks=pytest.mark.slow),
-    ("jax", "jit"),
-    *(("tensorflow", name) for name in ("function", "generator", "keras")),
-]
+SLOW_DRAWS = (
+    *("torch distribution", "torch hidden", "jax plain", "jax jit"),
+    *("tensorflow generator", "tensorflow keras"),
+)
+DRAWS = slow(
+    ["torch randn_like", "torch generator", "torch in-place", "tensorflow function", *SLOW_DRAWS], *SLOW_DRAWS
+)
 
 
 def own_noise(name, draw_name, scale):
@@ -135,8 +144,9 @@ def own_noise(name, draw_name, scale):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize(("framework", "draw"), DRAWS)
-def test_own_noise_is_checked_with_no_patching(framework, draw):
+@pytest.mark.parametrize("name", DRAWS)
+def test_own_noise_is_checked_with_no_patching(name):
+    framework, draw = name.split()
     pytest.importorskip(framework)
     right, wrong = (alphabar.check(own_noise(framework, draw, scale)).subjects[0] for scale in (1, 1.002))
     assert (right.verdict, right.conventions["variance"]) == ("conforms", "beta")

@@ -72,18 +72,19 @@ WRONG = {
 }
 
 
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize("name", slow(RIGHT, "hidden-and-clipped-wide"))
 def test_right_code_conforms(name):
     report = alphabar.check(RIGHT[name]).subjects[0]
     assert (report.verdict, [finding.message for finding in report.findings]) == ("conforms", [])
 
 
-@pytest.mark.parametrize("name", WRONG)
+@pytest.mark.parametrize("name", slow(WRONG, "shifted", "one-number-a-step"))
 def test_the_fault_is_found(name):
     subject, fault = WRONG[name]
     assert [finding.diagnosis for finding in alphabar.check(subject).subjects[0].findings] == [fault]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "faults"),
     [
@@ -107,6 +108,7 @@ def test_a_loop_without_noise_is_told_that_its_noise_is_off_and_not_its_mean():
     assert "the weight of the noise is 0," in finding.message
 
 
+@pytest.mark.slow
 def test_a_slight_bias_is_stated_as_an_average():
     subject = edited(Ancestral, *HIDDEN, "box_muller(shape)", "(box_muller(shape) + 0.06)")
     (finding,) = alphabar.check(subject).subjects[0].findings
@@ -137,7 +139,9 @@ BASELINES = {
 }
 
 
-@pytest.mark.parametrize("name", slow(BASELINES, "uniform-noise", "shared-noise", "weight", "last-step"))
+@pytest.mark.parametrize(
+    "name", slow(BASELINES, "uniform-noise", "shared-noise", "weight", "last-step", "one-number-a-channel")
+)
 def test_a_known_fault_under_noise_hides_no_other(tmp_path, name):
     known, worse = BASELINES[name]
     assert not alphabar.check(known, write_baseline=tmp_path / "known.json").ok

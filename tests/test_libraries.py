@@ -14,6 +14,7 @@ import alphabar
 from alphabar.conformance import runner
 from alphabar.conformance.helper import helped
 from alphabar.conformance.libraries import LIBRARIES
+from alphabar.conformance.subjects import targets
 from alphabar.conformance.summary import summarise
 
 # By library: the version, and each finding with words from its sentence.
@@ -81,7 +82,7 @@ def checked(library):
         return alphabar.check(library).subjects[0]
 
 
-@pytest.mark.parametrize("library", slow(KNOWN, "denoising-diffusion-pytorch"))
+@pytest.mark.parametrize("library", slow(KNOWN, "denoising-diffusion-pytorch", "azula"))
 def test_findings_of(library, run_script):
     report, known = checked(library), KNOWN[library][1]
     assert (report.verdict, {finding.id for finding in report.findings}) == (
@@ -115,6 +116,7 @@ STABLE_DIFFUSION = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_diffusers_model_folder_at_the_users_step_count(tmp_path):
     pytest.importorskip("diffusers")
     (tmp_path / "scheduler").mkdir()
@@ -126,7 +128,8 @@ def test_a_diffusers_model_folder_at_the_users_step_count(tmp_path):
         1,
         "first",
     )
-    assert [finding.diagnosis for finding in alphabar.check(path).subjects[0].findings] == ["bad-timesteps"]
+    (report,) = alphabar.check([targets.resolve(path).subjects]).subjects
+    assert [finding.diagnosis for finding in report.findings] == ["bad-timesteps"]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +147,8 @@ def test_a_diffusers_model_folder_at_the_users_step_count(tmp_path):
 def test_a_configuration_that_cannot_be_checked(tmp_path, content, words):
     pytest.importorskip("diffusers")
     (tmp_path / "scheduler_config.json").write_text(json.dumps(content))
-    assert words in alphabar.check(tmp_path).subjects[0].error
+    with pytest.raises(alphabar.CannotRun, match=words):
+        targets.resolve(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -177,6 +181,7 @@ def test_a_library_can_register_by_entry_point(tmp_path, monkeypatch):
     assert (report.verdict, report.versions["plugin"]) == ("conforms", "1.2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "table"),
     [

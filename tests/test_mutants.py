@@ -6,11 +6,9 @@ import pytest
 from measure import mutation
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "name",
-    ["diffusers_samplers", *(pytest.param(x, marks=pytest.mark.slow) for x in ("backends", "diffusers"))],
-)
+@pytest.mark.parametrize("name", ["backends", "diffusers", "diffusers_samplers"])
 def test_sampled_mutants_are_caught(name, tmp_path):
     if name != "backends":
         pytest.importorskip("diffusers")

@@ -115,7 +115,7 @@ def test_16_bits_saved_as_float32_are_held_to_16_bits(check):
     assert any("bfloat16" in note for note in report.notes)
 
 
-@pytest.mark.parametrize("shape", [SHAPE, (1, 16, 128, 128)])
+@pytest.mark.parametrize("shape", [pytest.param(SHAPE, marks=pytest.mark.slow), (1, 16, 128, 128)])
 @pytest.mark.parametrize("eta", [0, 1])
 def test_a_fault_in_the_last_element_shows(check, shape, eta):
     def spoil(i, x):

@@ -1,9 +1,14 @@
 """Samplers, partial runs and inversion: each right one is named, and each fault gets its id."""
 
 import pytest
-from subjects import edited, partial, samplers
+from subjects import edited, partial, samplers, slow
 
 import alphabar
+
+SLOW = (
+    *("too-much-noise", "starts-on-a-second-stage", "heun-told-the-old-level", "no-step-down"),
+    *("even-steps-on-a-shifted-list", "inversion-with-an-even-stride"),
+)
 
 
 @pytest.mark.parametrize("name", samplers.RIGHT)
@@ -20,7 +25,7 @@ def test_a_right_partial_run_or_inversion_conforms(name):
     assert report.verdict == "conforms", [each.message for each in report.findings] or report.error
 
 
-@pytest.mark.parametrize("name", samplers.WRONG | partial.WRONG)
+@pytest.mark.parametrize("name", slow(samplers.WRONG | partial.WRONG, *SLOW))
 def test_a_fault_gets_its_id_and_no_other(name):
     subject, diagnosis = (samplers.WRONG | partial.WRONG)[name]
     findings = alphabar.check(subject).subjects[0].findings
@@ -51,3 +56,10 @@ def test_a_solver_that_keeps_its_levels_only_in_the_limit_gets_no_verdict():
 def test_a_run_that_stops_short_says_what_that_costs():
     finding = alphabar.check(samplers.WRONG["ends-on-noise"][0]).subjects[0].findings[0]
     assert "25% noise" in finding.effect
+
+
+@pytest.mark.parametrize("base", [samplers.Euler, samplers.Ancestral, samplers.Multistep])
+def test_a_custom_sampler_with_few_rounded_labels_conforms(base):
+    members = {"conventions": {"sampler": "custom"}, "step_counts": (2, 1)}
+    report = alphabar.check(samplers.on_table(base, samplers.ROUNDED, **members)).subjects[0]
+    assert report.verdict == "conforms", [each.message for each in report.findings] or report.error

@@ -77,7 +77,7 @@ def in_torch(slip):
 
 def in_jax(slip):
     jax = pytest.importorskip("jax")
-    bar, seeds = jax.numpy.cumprod(1 - LINEAR), np.random.default_rng()
+    bar, seeds = jax.numpy.cumprod(1 - LINEAR), np.random.default_rng(np.random.randint(2**31))
 
     def training_loss(model, x0):
         keys = jax.random.split(jax.random.key(seeds.integers(2**31)), 3)
@@ -102,7 +102,7 @@ def in_tensorflow(slip):
     return {"betas": tf.constant(LINEAR), "training_loss": training_loss}
 
 
-@pytest.mark.parametrize("script", [in_torch, in_jax, in_tensorflow])
+@pytest.mark.parametrize("script", [in_torch, pytest.param(in_jax, marks=pytest.mark.slow), in_tensorflow])
 def test_the_training_step_in_each_framework(script):
     assert report_of(script(False)).verdict == "conforms"
     assert [each.diagnosis for each in report_of(script(True)).findings] == ["wrong-target"]

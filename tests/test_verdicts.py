@@ -1,5 +1,6 @@
 """Right subjects pass with their conventions named; wrong ones fail with their fault named."""
 
+import functools
 import inspect
 import re
 from collections import Counter
@@ -20,15 +21,25 @@ FAULTY = {
     for i, subject in enumerate(subjects)
 }
 
+SLOW_RIGHT = (
+    *("loop-hidden-noise", "loop-final-unit-interval", "loop-two-ranges"),
+    *("elbo-float32-at-a-tiny-beta", "elbo-float32-at-4000-steps", "elbo-clipped-wide"),
+)
+SLOW_FAULTY = ("wrong-noise-1", *(name for name in FAULTY if int(name.rpartition("-")[2]) > 1))
+
 
 def check(subject, **options):
     return alphabar.check(subject, **options).subjects[0]
 
 
-@pytest.mark.parametrize("name", RIGHT)
+@functools.cache
+def report_of(name):
+    return check(RIGHT[name][0] if name in RIGHT else FAULTY[name][1])
+
+
+@pytest.mark.parametrize("name", slow(RIGHT, *SLOW_RIGHT))
 def test_right_subject_conforms(name):
-    subject, conventions = RIGHT[name]
-    report = check(subject)
+    report, conventions = report_of(name), RIGHT[name][1]
     assert (report.verdict, [finding.message for finding in report.findings]) == ("conforms", [])
     assert {key: report.conventions[key] for key in conventions} == conventions
 
@@ -46,15 +57,14 @@ def test_right_subject_conforms(name):
 )
 def test_printed_conventions_can_be_pasted(name):
     subject = RIGHT[name][0]
-    printed = check(subject).conventions
+    printed = report_of(name).conventions
     again = check(edited(subject, conventions=printed))
     assert (again.verdict, again.conventions) == ("conforms", printed)
 
 
-@pytest.mark.parametrize("name", slow(FAULTY, *(name for name in FAULTY if int(name.rpartition("-")[2]) > 2)))
+@pytest.mark.parametrize("name", slow(FAULTY, *SLOW_FAULTY))
 def test_wrong_subject_gets_one_finding_with_its_id(name):
-    fault, subject = FAULTY[name]
-    report = check(subject)
+    fault, report = FAULTY[name][0], report_of(name)
     assert (report.verdict, report.grade) == ("fails", None)
     assert [finding.diagnosis for finding in report.findings] == [fault]
 
@@ -116,8 +126,8 @@ def test_code_for_one_rank_can_declare_it():
 
 
 def test_statistics_say_how_much_they_could_see():
-    assert "statistics" in check(RIGHT["own-noise-hidden"][0]).notes[0]
-    assert not check(RIGHT["own-noise"][0]).notes
+    assert "statistics" in report_of("own-noise-hidden").notes[0]
+    assert not report_of("own-noise").notes
 
 
 def test_unsupported_is_counted_and_is_no_pass():
@@ -165,7 +175,7 @@ def test_a_subject_that_breaks_the_contract_is_refused(members, words):
 
 def reproduction_of(name):
     """With the line that builds the subject filled in, since a class made by `edited` cannot be imported."""
-    (finding,) = check(FAULTY[name][1]).findings
+    (finding,) = report_of(name).findings
     build = (
         f"from test_verdicts import FAULTY\nkind = FAULTY[{name!r}][1]\n"
         "given = {'betas': lambda: betas, 'alpha_bars': lambda: np.cumprod(1 - betas)}\n"
@@ -182,7 +192,10 @@ def test_reproductions_fail_on_the_fault(run_script):
     assert run_script(*scripts) == ["AssertionError"] * len(scripts)
 
 
-@pytest.mark.parametrize("fault", ["sigma**2 * self.draw(shape)", "sigma * self.draw(shape[1:])"])
+@pytest.mark.parametrize(
+    "fault",
+    ["sigma**2 * self.draw(shape)", pytest.param("sigma * self.draw(shape[1:])", marks=pytest.mark.slow)],
+)
 def test_a_reproduction_runs_as_it_is_and_passes_once_the_fault_is_mended(tmp_path, run_script, fault):
     path = tmp_path / "mine.py"
     source = "import math\nimport numpy as np\n" + inspect.getsource(Loop)
@@ -201,6 +214,6 @@ def test_a_bad_list_does_not_hide_the_steps_of_a_loop():
 
 
 def test_the_cost_of_an_approximate_decoder_is_reported():
-    (note,) = check(RIGHT["elbo-cancelling"][0]).notes
+    (note,) = report_of("elbo-cancelling").notes
     assert "the tanh CDF and a floor" in note
     assert "moves L_0 by up to 0.0027 bits" in note

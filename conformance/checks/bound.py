@@ -8,7 +8,7 @@ import numpy as np
 
 from ..compare.comparison import POOLED_STANDARD_ERRORS
 from ..compare.fitting import Context
-from ..conventions import CHOICES, TABLE_PREDICTIONS, Conventions, combinations
+from ..conventions import CHOICES, NAMES, TABLE_PREDICTIONS, Conventions, combinations
 from ..dtypes import CONFORMANT, ROUNDOFF, Array
 from ..facts import Bag, Count, Doubt, Failure, Note, Shown
 from ..observe.bound import OP, Summed
@@ -16,7 +16,7 @@ from ..ops import OPS
 from ..oracle.tables import TABLE_MARGIN
 from ..plan.case import Case, key
 from ..plan.subject import Subject
-from ..plan.training import BRIGHT, DIM, NAMES
+from ..plan.training import BRIGHT, DIM
 from .training import failure, stuck
 
 _TERM = OPS["vlb_term"]

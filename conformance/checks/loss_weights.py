@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..conventions import TABLE_PREDICTIONS, Conventions
+from ..conventions import GAMMAS, NAMES, TABLE_PREDICTIONS, Conventions
 from ..dtypes import ROUNDOFF, Array
 from ..facts import Doubt, Note, Shown
 from ..observe.labels import Rows
@@ -14,9 +14,7 @@ from ..oracle import elbo
 from ..oracle.predictions import estimates
 from ..oracle.tables import Tables
 from ..plan.subject import Subject
-from ..plan.training import NAMES
 
-_GAMMAS = (5.0, 1.0, 2.0, 3.0, 4.0, 10.0, 20.0)
 _WORDS = {"uniform": "uniform", "min_snr": "min-SNR", "elbo": "ELBO"}
 # Steps that matter differ by more. An ELBO weight from float32 tables may be off by a fifth of it.
 _TOLERANCE = 2.0**-7
@@ -51,7 +49,7 @@ class _Weight:
 def _weightings(subject: Subject) -> Iterator[Conventions]:
     declared = subject.declared(OP)
     yield {"weighting": "uniform"}
-    for gamma in [declared["snr_gamma"]] if "snr_gamma" in declared else _GAMMAS:
+    for gamma in [declared["snr_gamma"]] if "snr_gamma" in declared else GAMMAS:
         yield {"weighting": "min_snr", "snr_gamma": gamma}
     for variance in ("beta_tilde", "beta") if subject.has_table else ():
         yield {"weighting": "elbo", "variance": variance}
@@ -104,8 +102,8 @@ def weight_facts(subject: Subject, run: Trained) -> Iterator[object]:
         yield Note(f"the weight of {OP} was not checked: rounding in {run.dtype} hides it")
     elif found := first([x for x in named if declared in (None, x["weighting"])], "own", "normalised"):
         sizes = {size: each[0] for size, each in run.marked.items() if size != 1}
-        growth = [(x.loss - x.base) / found.of(subject, run, x) / (scale(found) or 1) for x in sizes.values()]
-        powers = np.log(growth) / np.log(list(sizes))
+        rise, weight = np.transpose([(x.loss - x.base, found.of(subject, run, x)) for x in sizes.values()])
+        powers = np.log(rise / weight / (scale(found) or 1)) / np.log(list(sizes))  # NaN at a weight of zero
         norm = next((f"L{n} " for n in (1, 2) if np.allclose(powers, n, atol=0.02)), "")
         norm = norm or "Huber " * bool(powers[0] > powers[1] + 0.02 > 0.9)
         norm *= vanishes(run.at_target, run.at_slack, run.off)

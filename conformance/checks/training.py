@@ -7,6 +7,7 @@ import numpy as np
 
 from ..compare.comparison import STANDARD_ERRORS
 from ..compare.statistics import noise_flaw
+from ..conventions import NAMES
 from ..dtypes import ROUNDOFF, Array
 from ..facts import Bag, Count, Doubt, Failure, Merit, Note, Shown
 from ..limits import EDITION
@@ -14,7 +15,7 @@ from ..observe.labels import Rows
 from ..observe.training import OP, REPEATS, Asked, Stuck, Trained, vanishes
 from ..oracle.processes import Level
 from ..plan.subject import Subject
-from ..plan.training import DRAWS_A_STEP, NAMES, Kind, Rival
+from ..plan.training import DRAWS_A_STEP, Kind, Rival
 from ..reports.report import Site
 from . import failures
 from .loss_weights import weight_facts

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..conventions import CHOICES, LEARNED, Conventions, combinations
+from ..conventions import CHOICES, GAMMAS, LEARNED, Conventions, combinations
 from ..dtypes import Array
 from ..facts import Bag, shown
 from ..plan.case import NOISE_COLUMN, Tag, evenly
@@ -45,7 +45,7 @@ def _groups(context: Context, keys: tuple[str, ...]) -> list[Options]:
     groups: list[Options] = [
         {"variance": variances, "units": CHOICES["units"], "elbo_clip": (None, 1.0)}
         | {"clip": (None, 1.0), "clipped_epsilon": CHOICES["clipped_epsilon"]},
-        {"weighting": CHOICES["weighting"], "snr_gamma": (5.0, 1.0, 2.0, 3.0, 4.0, 10.0, 20.0)},
+        {"weighting": CHOICES["weighting"], "snr_gamma": GAMMAS},
         {key: CHOICES[key] for key in ("decoder_variance", "cdf")} | {"bin_floor": (None, 1e-12, 1e-20)},
         {"final_alpha_bar": CHOICES["final_alpha_bar"], "final_clip": (None, 1.0)},
         {"first_variance": CHOICES["first_variance"]},

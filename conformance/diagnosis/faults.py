@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from ..conventions import NAMES
 from ..oracle.mutations import Mutation, table
 from .changes import (
     alpha_bar_at,
@@ -40,7 +41,6 @@ _GUARDS = (
 )
 _GUARDED = (("quotient",), ("root", "std"), ("quotient", "root", "std"), ("variance", "variance_used"))
 _VARIANCES = ("variance", "variance_used")
-_NAMES = {"epsilon": "ε", "x0": "x_0", "v": "v", "velocity": "ε − x_0", "negative_velocity": "x_0 − ε"}
 
 # Common slips that have no id. Far-fetched mutations below give the same numbers, so these go first.
 WITHOUT_ID = (
@@ -160,7 +160,8 @@ FAULTS = {
                         f"If that is meant, declare {{{{'prediction': '{key}'}}}}",
                         conventions={"prediction": key},
                     )
-                    for key, name in _NAMES.items()
+                    for key, name in NAMES.items()
+                    if "edm" not in key
                 ),
                 Mutation("the model's output is used as it is", ("prediction",), lambda p: p.operands[0]),
                 *(

@@ -5,7 +5,7 @@ from typing import Any
 
 from alphabar.backends import Diffusion, Flow
 
-from .backends import METHODS
+from . import backends
 
 # These act only with another setting, so their defaults are not declared.
 _DETAILS = ("dynamic_quantile", "dynamic_max", "clipped_epsilon", "offset", "snr_gamma")
@@ -28,7 +28,7 @@ class _Flow(_Process):
     def sample(
         self, model: Any, shape: Any, steps: int, start_noise: Any = None, step_noise: Any = None
     ) -> Any:
-        return self.process.sample(model, shape, steps, x_T=start_noise, noise=step_noise, progress=False)
+        return backends.sample(self.process, model, shape, steps, x_T=start_noise, noise=step_noise)
 
 
 class _Diffusion(_Process):
@@ -45,7 +45,7 @@ class _Diffusion(_Process):
             left_out.add("timesteps")
         if settings.spacing == "lcm":
             self.conventions["spacing"] = "custom"
-        for name, own in METHODS.items():
+        for name, own in backends.METHODS.items():
             setattr(self, name, getattr(process, own))
         for name in left_out:
             setattr(self, name, None)
@@ -53,9 +53,7 @@ class _Diffusion(_Process):
     def sample(
         self, model: Any, shape: Any, steps: int, eta: float, start_noise: Any = None, step_noise: Any = None
     ) -> Any:
-        return self.process.sample(
-            model, shape, steps, eta, x_T=start_noise, noise=step_noise, progress=False
-        )
+        return backends.sample(self.process, model, shape, steps, eta, x_T=start_noise, noise=step_noise)
 
     def bits_per_dim(self, model: Any, x0: Any) -> Any:
         return self.process.elbo(model, x0, progress=False).bits_per_dim

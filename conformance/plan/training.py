@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..conventions import CHOICES, Conventions
+from ..conventions import CHOICES, NAMES, Conventions
 from ..dtypes import Array
 from ..oracle.predictions import parts
 from ..oracle.processes import Level, Schedule
@@ -26,10 +26,6 @@ LABEL_RANGES = (
     np.linspace(-7.75, 7.75, 2 * ROWS),
     np.geomspace(2.0**-5, 64, 2 * ROWS).astype(np.float32).astype(np.float64),
 )
-NAMES = {
-    **{"epsilon": "ε", "x0": "x_0", "v": "v", "velocity": "ε − x_0", "negative_velocity": "x_0 − ε"},
-    **{"edm": "EDM's F", "negative_edm": "minus EDM's F"},
-}
 
 
 class Kind(Enum):

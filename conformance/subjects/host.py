@@ -74,12 +74,15 @@ class Host:
             if resolved.code and not about.setup:
                 given = {"betas": "betas", "alpha_bars": "np.cumprod(1 - betas)", "array_dtype": "dtype_name"}
                 arguments = ", ".join(
-                    f"{name}={given.get(name, repr(_device_name(backend)))}" for name in about.constructor
+                    f"{name}={given.get(name, repr(targets.device_name(backend)))}"
+                    for name in about.constructor
                 )
                 code = resolved.code + f"[{index}]" * (len(self.subjects) > 1)
                 about = replace(about, setup=code + f"({arguments})" * inspect.isclass(subject))
             versions[about.framework] = backend.version
-            self.descriptions.append(replace(about, target=resolved.target, device=_device_name(backend)))
+            self.descriptions.append(
+                replace(about, target=resolved.target, device=targets.device_name(backend))
+            )
         return Family(targets.name_of(request.target), self.descriptions, versions, resolved.left_out)
 
     def _backend(self, framework: str) -> Backend:
@@ -94,7 +97,7 @@ class Host:
         framework = getattr(subject, "framework", None)
         backend = self._backend(framework if framework in BACKENDS else "numpy")
         self.given: dict[str, Any] = {name: table.copy() for name, table in tables.items()}
-        self.given |= {"array_dtype": dtype, "array_device": _device_name(backend)}
+        self.given |= {"array_dtype": dtype, "array_device": targets.device_name(backend)}
         with backend.scope(dtype):
             return subject(**{name: self.given[name] for name in names})
 
@@ -174,11 +177,6 @@ class Host:
         if (output := self.receive()) is None:
             raise Stopped("the loop was stopped")
         return backend.asarray(output, x.dtype.name if x.dtype.name in DTYPES else self.dtype)
-
-
-def _device_name(backend: Backend) -> str:
-    """As the framework takes it. JAX and TensorFlow know "cpu" and "gpu"; PyTorch has other names."""
-    return str(backend.native_device if backend.name == "torch" else backend.device)
 
 
 def _contents(result: Any) -> list[bytes]:

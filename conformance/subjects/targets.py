@@ -64,6 +64,11 @@ def backend(framework: str, device: str) -> Backend:
         raise CannotRun(str(error)) from error
 
 
+def device_name(backend: Backend) -> str:
+    """As the framework takes it. JAX and TensorFlow know "cpu" and "gpu"; PyTorch has other names."""
+    return str(backend.native_device if backend.name == "torch" else backend.device)
+
+
 def is_a(target: Any, *names: str) -> bool:
     """Whether it is, or is of, a class of one of these names, whose library need not be imported for that."""
     return any(

@@ -96,9 +96,13 @@ def _strength(found: Answers, conventions: Conventions) -> float:
 
 
 def _methods(placements: list[Placement], given: Conventions) -> list[Method]:
-    """Those that can be meant: the declared one, or all that are defined on these levels."""
+    """Those that can be meant: the declared one, or all that are defined on these levels.
+
+    Where a run stops short, its last level is only an estimate, and so has no say.
+    """
     on_alpha_bar = given.get("prediction", "epsilon") in TABLE_PREDICTIONS and all(
-        each.curve == Curve(2) and (each.steps is not None or each.levels.noise[-1] == 0)
+        each.curve == Curve(2)
+        and (each.steps is not None or each.levels.noise[-1] == 0 or not each.ends_well)
         for each in placements
     )
     names = [given["sampler"]] if "sampler" in given else list(METHODS)

@@ -201,6 +201,7 @@ for kind in (AxisType.Auto, AxisType.Explicit):
 """
 
 
+@pytest.mark.slow
 def test_sharded_data_stays_sharded_on_jax():
     pytest.importorskip("jax")
     done = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True, check=False)
@@ -256,6 +257,7 @@ def test_the_framework_accepts_its_native_device(framework):
     assert moved.device == x.device
 
 
+@pytest.mark.slow
 def test_tensorflow_loads_where_numpy_s_functions_take_no_attributes():
     pytest.importorskip("tensorflow")
     script = (

@@ -47,7 +47,7 @@ def test_normals_follow_the_spec(backend, dtype):
     assert (abs(floats(got).reshape(3, -1) - want[..., 0]) <= 8 * roundoff(dtype) * want[..., 1]).all()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("shape", [(1, 1), (70_001, 3), (3, 100_001)])
 def test_numba_draws_the_same_stream_across_tiles_and_threads_numpy(shape, dtype):
     pytest.importorskip("numba")

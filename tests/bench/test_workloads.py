@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 from scipy import stats
+from subjects import slow
 
 from alphabar.backends import BACKENDS, DTYPES
 from alphabar.bench import accuracy, jobs, peers, run, table
@@ -41,7 +42,7 @@ def test_each_dtype_conforms_on_numpy(job, dtype):
 
 
 @pytest.mark.parametrize("job", TEXTBOOK)
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", slow(BACKENDS, "jax"))
 def test_the_plain_loops_conform_on_their_own_noise(backend, job):
     pytest.importorskip(backend)
     assert error_of(workload(job=job, backend=backend, implementation="plain")) <= 1

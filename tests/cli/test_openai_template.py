@@ -39,6 +39,7 @@ def checked(cli, settings=(), slips=()):
     return subject
 
 
+@pytest.mark.slow
 def test_a_healthy_class_conforms_in_every_part(cli):
     subject = checked(cli, [("EPSILON", "START_X"), ("FIXED_LARGE", "LEARNED_RANGE")])
     assert (subject["verdict"], subject["findings"]) == ("conforms", [])

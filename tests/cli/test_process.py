@@ -120,7 +120,12 @@ def redirected(arguments, redirection):
 @needs_full
 @pytest.mark.parametrize("redirection", [">&-", ">/dev/full", ">&- 2>&-", ">/dev/full 2>&1"])
 @pytest.mark.parametrize(
-    ("arguments", "status"), [("--help", 0), ("check tiny.py:Right", 0), ("check tiny.py:Wrong", 1)]
+    ("arguments", "status"),
+    [
+        ("--help", 0),
+        ("check tiny.py:Right", 0),
+        pytest.param("check tiny.py:Wrong", 1, marks=pytest.mark.slow),
+    ],
 )
 def test_a_closed_or_full_output_changes_no_status(arguments, status, redirection):
     run = redirected(arguments, redirection)

@@ -32,7 +32,9 @@ def outcome(case):
     return found[0].removeprefix("pytest.") if found else "passed"
 
 
-@pytest.mark.parametrize("workers", ["0", "2"], ids=["one-process", "xdist"])
+@pytest.mark.parametrize(
+    "workers", ["0", pytest.param("2", marks=pytest.mark.slow)], ids=["one-process", "xdist"]
+)
 def test_items(python, workers):
     tiny = runpy.run_path("tiny.py")
     alphabar.check("tiny.py:Wrong", write_baseline="known.json")

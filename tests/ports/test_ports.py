@@ -95,6 +95,7 @@ def test_the_javascript_flow_sampler_conforms_and_is_identified(sampler):
     assert subject.conventions.items() >= {"sampler": sampler, "spacing": "shifted", "shift": 3}.items()
 
 
+@pytest.mark.slow
 @needs_node
 def test_a_wrong_weight_in_the_flow_sampler_is_diagnosed(tmp_path):
     script = edited_port(tmp_path, *DOUBLED_CORRECTION) / "flow_subject.mjs"
@@ -149,7 +150,7 @@ def test_the_cpp_port_is_conformant(tmp_path):
 @needs_node
 @pytest.mark.parametrize(
     ("fault", "diagnosis"),
-    [(FIXED_STRIDE, "wrong-landing"), (SHARED_NOISE, "wrong-noise")],
+    [(FIXED_STRIDE, "wrong-landing"), pytest.param(SHARED_NOISE, "wrong-noise", marks=pytest.mark.slow)],
     ids=["fixed stride", "shared noise"],
 )
 def test_a_fault_in_the_loop_is_diagnosed(tmp_path, fault, diagnosis):

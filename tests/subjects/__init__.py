@@ -37,4 +37,5 @@ def edited(base, *edits, only=None, **members):
 
 def slow(names, *slowest):
     """The names as parameters, with those that only `-m slow` runs marked."""
+    assert set(slowest) <= set(names)
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in slowest)) for name in names]

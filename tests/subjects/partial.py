@@ -92,7 +92,9 @@ RIGHT = {
     "partial": Partial,
     "partial-flow-heun": PartialHeun,
     "partial-own-generator": edited(
-        Partial, "np.random.randn(*x0.shape)", "np.random.default_rng().normal(size=x0.shape)"
+        Partial,
+        "np.random.randn(*x0.shape)",
+        "np.random.default_rng(np.random.randint(2**31)).normal(size=x0.shape)",
     ),
     "inversion-by-target": Inversion,
     "inversion-by-source": edited(Inversion, "model(x, s)", "model(x, t)"),

@@ -183,7 +183,7 @@ RIGHT = {
         edited(
             Textbook,
             *OWN_NOISE,
-            "np.random.default_rng().normal(0, 1, x_t.shape) * -np.sqrt(var)",
+            "np.random.default_rng(np.random.randint(2**31)).normal(0, 1, x_t.shape) * -np.sqrt(var)",
             only="ddpm_step",
         ),
         {},

@@ -215,8 +215,9 @@ class Ancestral:
         return x
 
 
-def box_muller(shape, rng=np.random.default_rng(1)):  # noqa: B008
+def box_muller(shape):
     """Normal draws that no one can intercept."""
+    rng = np.random.default_rng(np.random.randint(2**31))
     radius = np.sqrt(-2 * np.log1p(-rng.random(shape, dtype=np.float32)))
     return radius * np.cos(2 * np.pi * rng.random(shape, dtype=np.float32))
 

@@ -19,7 +19,7 @@ class Train:
 
     def __init__(self, betas):
         self.bar = np.cumprod(1 - betas.astype(np.float32))
-        self.rng = np.random.default_rng()
+        self.rng = np.random.default_rng(np.random.randint(2**31))
 
     def training_loss(self, model, x0):
         t = self.rng.integers(0, len(self.bar), len(x0))
@@ -111,7 +111,7 @@ OPTIONAL = (
     *("model, x0)", "model, x0, t=None, noise=None)"),
     *(DRAW, DRAW + " if t is None else t", NOISE, NOISE + " if noise is None else noise"),
 )
-HIDDEN = (NOISE, "noise = np.random.Generator(np.random.SFC64()).standard_normal(x0.shape, np.float32)")
+HIDDEN = (NOISE, "noise = self.rng.spawn(1)[0].standard_normal(x0.shape, np.float32)")
 V = ("target = noise", "target = a * noise - s * x0")
 X0 = ("target = noise", "target = x0")
 HUBER = "np.where(abs(error) < 1, error**2 / 2, abs(error) - 0.5)"
@@ -138,6 +138,13 @@ RIGHT = {
     "v-min-snr": (
         train(*V, WEIGHT, "np.minimum(snr, 5) / (snr + 1)", prediction="v"),
         {"weighting": "min_snr"},
+    ),
+    "v-min-snr-mostly-at-pure-noise": (
+        train(
+            *(*V, WEIGHT, "np.minimum(snr, 5) / (snr + 1)", DRAW, DRAW + "; t[6:] = len(self.bar) - 1"),
+            prediction="v",
+        ),
+        {},
     ),
     "min-snr-declared": (fixed(train(*MIN_SNR, weighting="min_snr")), {"snr_gamma": 5.0}),
     "min-snr-other-gamma": (train(*GIVEN, WEIGHT, "np.minimum(snr, 7.5) / snr"), {"snr_gamma": 7.5}),
