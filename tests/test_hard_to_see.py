@@ -161,3 +161,15 @@ def test_a_step_as_a_rotation_conforms_at_pure_noise():
             return (np.cos(turn) * x_t - np.sin(turn) * output).astype(x_t.dtype)
 
     assert alphabar.check(Rotation).ok
+
+
+def test_a_draw_is_recognised_while_the_state_is_still_close_to_it():
+    class Slow(Ancestral):
+        def __init__(self):
+            self.betas = np.full(40, 2e-4, np.float32)
+            self.alpha = 1 - self.betas
+            self.hat = np.cumprod(self.alpha)
+
+    report = alphabar.check(Slow).subjects[0]
+    assert report.verdict == "conforms"
+    assert not any("statistics" in note for note in report.notes)

@@ -21,6 +21,7 @@ from .session import Session
 
 _NOISE_ARGUMENTS = {"start_noise", "step_noise"}
 _OPENING_CALLS, _OPENING_SIZE = 5, 24 * 1024
+_MOST_REAL_CALLS = 4096  # of the run that tests real draws, whose states are too large to keep more of
 _MOST_DRAWN_AHEAD = 2**24  # a loop may draw the noise of all its steps before the first
 
 
@@ -50,9 +51,9 @@ def observe_loop(session: Session, op: str) -> None:
     half, first = ROUNDOFF[subject.dtypes[0]] > CONFORMANT, None
     if not given or set(subject.optional[op]) >= _NOISE_ARGUMENTS:
         for run in planned:
-            first = _attempt(
-                session, run.with_real_draws(session.driver.volume // (5 if run.steps <= 13 else 16)), half
-            )
+            real = run.with_real_draws(session.driver.volume // (5 if run.steps <= 13 else 16))
+            cut = run.steps > _MOST_REAL_CALLS and not subject.command
+            first = _attempt(session, replace(real, stop_after=_MOST_REAL_CALLS) if cut else real, half, cut)
             if first and first.trace:
                 half = ROUNDOFF[first.trace.dtype] > CONFORMANT
                 break
@@ -92,7 +93,8 @@ def observe_loop(session: Session, op: str) -> None:
         repeated = _attempt(session, replace(first.run, stop_after=None if subject.command else 3), half)
         found.append(replace(first, again=repeated.trace if repeated else None))
         found += [repeated] if repeated and repeated.trace is None else []
-        # A loop that is stopped on the way is left in that state, so these two runs come last.
+        # A loop that is stopped on the way is left in that state, so these two runs come last, or on a
+        # new object.
         # A long run has few elements, too few to show much of its start or of its noise's tails.
         if (
             first.trace.states[0].size < _OPENING_SIZE * 0.8
