@@ -173,3 +173,12 @@ def test_a_draw_is_recognised_while_the_state_is_still_close_to_it():
     report = alphabar.check(Slow).subjects[0]
     assert report.verdict == "conforms"
     assert not any("statistics" in note for note in report.notes)
+
+
+@pytest.mark.slow
+def test_one_wrong_step_in_a_very_long_loop_is_found():
+    subject = edited(
+        Ancestral, "200, dtype=np.float32) * 5", "20_000) / 20", "* z", "* z * (1 + 0.1 * (i == 5000))"
+    )
+    (finding,) = alphabar.check(subject).subjects[0].findings
+    assert finding.worst.inputs["t"] == 5000

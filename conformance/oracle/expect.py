@@ -31,6 +31,10 @@ class Golden:
     def rows(self, index: Array) -> Golden:
         return Golden(self.want[index], self.data_scale[index], self.table_scale[index])
 
+    @staticmethod
+    def joined(parts: list[Golden]) -> Golden:
+        return Golden(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
 
 def expect(
     evaluate: Evaluate, forms: Iterable[Form] = BUDGET_FORMS, certified: bool = True

@@ -23,6 +23,7 @@ SHAPE = (2, 2, 3)
 NOISE_COLUMN = 2
 # The first columns of a step are so small that no clipping reaches them.
 SMALL_COLUMNS = 4
+_MOST_ROWS = 2**13  # that the oracle takes at once, since a budget needs dozens of arrays
 
 
 class Tag(Enum):
@@ -175,6 +176,10 @@ class Case:
     def golden(self, conventions: Conventions) -> dict[str, Golden]:
         """From the golden vectors where they hold these conventions, and from the live oracle otherwise."""
         name = key(self.relevant(conventions))
+        if name not in self.known and len(self) > _MOST_ROWS:
+            chunks = np.array_split(np.arange(len(self)), -(-len(self) // _MOST_ROWS))
+            parts = [self.rows(rows).golden(conventions) for rows in chunks]
+            self.known[name] = {output: Golden.joined([x[output] for x in parts]) for output in parts[0]}
         if name not in self.known:
             self.known[name] = expect(
                 lambda kind, form: self.evaluate(self.tables(kind, conventions, form)),
