@@ -325,6 +325,14 @@ HARD = {
     "faint-noise-from-the-first-draw": _loop(
         _scattered(0, 25, 0.04), mean_form="ddim", methods="ddim loop", guidance=1.0
     ),
+    "noise-that-passes-for-rounding": _loop(
+        np.array([5e-5, 1e-5]),
+        table_dtype=np.float64,
+        mean_form="gain",
+        dtype="float16",
+        variance="beta_tilde",
+        guidance=1.0,
+    ),
     "a-last-step-that-cancels": _loop(
         _scattered(0, 1000, 0.001), table_dtype=np.float64, dtype="float64", spacing="leading", steps=3
     ),

@@ -76,13 +76,14 @@ def _compared(
         placed, key=lambda x: (x[0].real, len(x[1].trace) < 6, not x[1].trace.exact)
     ):
         usable = loop_lists.usable(context.subject, placement, reading)
+        # A run with replaced draws shows a fitted η better than one with the same N and real ones.
+        eta = etas.get((run.schedule, run.steps, run.eta), reading.eta)
+        noisy = reading.takes_eta and bool(eta if run.eta is None else run.eta)
         rows = [
-            steps.answers(run, placement, row, reading.method.depth, usable)
+            steps.answers(run, placement, row, reading.method.depth, usable, noisy)
             for row in range(placement.trace.states.shape[1])
         ]
         if len(rows[0].case):
-            # A run with replaced draws shows a fitted η better than one with the same N and real ones.
-            eta = etas.get((run.schedule, run.steps, run.eta), reading.eta)
             first = replace(reading, eta=eta).of(rows[0], given).case
             etas[run.schedule, run.steps, run.eta] = first.eta
             asked |= {

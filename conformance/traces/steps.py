@@ -6,7 +6,7 @@ import numpy as np
 
 from ..compare.comparison import Answers
 from ..compare.statistics import error_of_std
-from ..dtypes import Array
+from ..dtypes import CONFORMANT, ROUNDOFF, Array
 from ..limits import EDITION
 from ..methods.method import Past
 from ..ops import LOOPS
@@ -48,8 +48,13 @@ def _columns(trace: Trace, steps: Array) -> Array:
     return np.hstack([np.argsort(trace.sizes[steps], 1)[:, ranks], *worst])
 
 
-def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array | None = None) -> Answers:
-    """Of one row of the batch. Noise that is not known is averaged away, and its size gets a column."""
+def answers(
+    run: Run, placement: Placement, row: int, depth: int, usable: Array | None = None, noisy: bool = False
+) -> Answers:
+    """Of one row of the batch. Noise that is not known is averaged away, and its size gets a column.
+
+    `noisy` says that the method adds noise, which in 16 bits may be faint enough to pass for rounding.
+    """
     trace, (process, index) = placement.trace, placement.process
     weights, depth = trace.weights, min(depth, len(trace) - 1)
     # Once a step has gone wrong, the inputs of those after it are no fair test.
@@ -67,7 +72,7 @@ def answers(run: Run, placement: Placement, row: int, depth: int, usable: Array 
         trace.states[steps + 1, row] * np.where(steps == len(trace) - 1, placement.result_scale, 1.0)[:, None]
     )
     errors = None
-    if trace.exact:
+    if trace.exact and not (noisy and not len(trace.draws) and ROUNDOFF[trace.dtype] > CONFORMANT):
         noise = np.ones_like(got) * abs(got).mean(1, keepdims=True)  # if none was drawn, any shows its lack
         if len(trace.draws):
             # Noise too faint to be sure of is taken to be the likeliest draw: the start only in its turn.
