@@ -343,6 +343,7 @@ HARD = {
         samplers.on_table(samplers.Multistep, samplers.ROUNDED), 5, 0.0292, 1.5, 8, order=3, eta=1.0
     ),
     "a-huge-state-before-the-last-step": _solver(samplers.Heun, 150, 0.04089, 7, 2),
+    "faint-noise-after-a-huge-state": _solver(samplers.Dpm2, 82.09851062621, 0.0292, 100, 2, eta=0.37),
     "a-faint-history": _solver(samplers.on_table(samplers.Lms, samplers.ROUNDED), 14.6, 0.033333, 3, 2),
 }
 

@@ -16,6 +16,7 @@ from . import steps
 from .placing import Curve, Placement
 
 _MOST_STEPS = 40  # of a run, for ranking
+_ROUGH = 0.02  # how far off a rough estimate of η may be
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,23 @@ def _strength(found: Answers, conventions: Conventions) -> float:
     def excess(eta: float) -> Array:
         return np.asarray(replace(unit, eta=eta).floats(conventions)[:, 0] - added)
 
+    def residual(eta: float) -> float:
+        return float(abs(replace(case, eta=eta).floats(conventions) - found.got[:, :SMALL_COLUMNS]).sum())
+
     low, high = 0.0, 4.0
     for _ in range(26):
         eta = (low + high) / 2
         low, high = (low, eta) if not np.median(excess(eta)) < 0 else (eta, high)
     # A short decimal is taken where the weights cannot tell it from the estimate.
-    doubt = 2e-6 + 4 * ROUNDOFF[found.dtype] if found.standard_error is None else 0.02
+    doubt = 2e-6 + 4 * ROUNDOFF[found.dtype] if found.standard_error is None else _ROUGH
     least = abs(excess(high)).sum()
-    short = (round(high, n) for n in range(1, 5))
-    return next((x for x in short if abs(x - high) <= doubt * high or abs(excess(x)).sum() <= least), high)
+    for short in (round(high, n) for n in range(1, 5)):
+        if abs(short - high) <= doubt * high or abs(excess(short)).sum() <= least:
+            return short
+        # Beside a large state the noise is read roughly, and the step's other weights show η better.
+        if abs(short - high) <= _ROUGH * high and residual(short) < residual(high):
+            return short
+    return high
 
 
 def _methods(placements: list[Placement], given: Conventions) -> list[Method]:
