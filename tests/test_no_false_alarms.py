@@ -352,3 +352,19 @@ HARD = {
 def test_a_subject_at_the_edge_of_rounding_conforms(name):
     (report,) = alphabar.check(HARD[name]).subjects
     assert report.verdict == "conforms", [finding.message for finding in report.findings] or report.error
+
+
+@pytest.mark.parametrize(("spacing", "steps"), [("beta", 7), ("karras", 6), ("linspace", 3)])
+def test_a_long_step_whose_digits_cancel_conforms(spacing, steps):
+    class Heun:
+        def __init__(self, betas):
+            self.diffusion = alphabar.Diffusion(betas, spacing=spacing, dtype="float32")
+
+        def noise_level(self, t):
+            return self.diffusion.noise_level(t)
+
+        def sample(self, model, shape, steps, start_noise, step_noise):
+            return self.diffusion.sample(model, shape, steps, sampler="heun", x_T=start_noise)
+
+    (report,) = alphabar.check(Heun, steps=steps, dtype="float32").subjects
+    assert report.verdict == "conforms", [finding.message for finding in report.findings] or report.error

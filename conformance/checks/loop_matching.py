@@ -42,13 +42,17 @@ class Match:
     def leaves(self, breach: Breach) -> bool:
         """A run that passes has its noise accounted for by the method, except in a step that was not judged.
 
-        In 16 bits, or under real noise, such a step's weights cannot be read either.
+        In 16 bits, under real noise, or where half the digits of its input cancel, such a step's weights
+        cannot be read either.
         """
         if breach.diagnosis == "stops-short" or (breach.run, breach.placement) in self.wrong:
             return True
         own = [x for x, (_, placement) in self.compared.items() if placement is breach.placement]
         judged = [x.case.past.position[x.judged.any(1)] for x in own if x.case.past]
-        fine = ROUNDOFF[breach.placement.trace.dtype] <= CONFORMANT and not breach.run.real
+        trace = breach.placement.trace
+        before, after = abs(trace.states[breach.step : breach.step + 2, 0]).max(1)
+        fine = ROUNDOFF[trace.dtype] <= CONFORMANT and not breach.run.real
+        fine &= bool(after > before * CONFORMANT**0.5)
         return bool(judged) and breach.step not in judged[-1] and fine
 
 

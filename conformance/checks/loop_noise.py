@@ -72,6 +72,8 @@ def _step_noise(trace: Trace) -> Array:
     """
     count = len(trace) - (len(trace.states) > len(trace) > 1 and not trace.weights.explained[-1])
     found, floor = trace.residuals, 256 * ROUNDOFF[trace.dtype] * abs(trace.states[1:]).max((1, 2))
+    # Where ε̂ is nearly x, the weights leave the signal over, and beside it only magnified rounding.
+    floor = np.maximum(floor, trace.weights.of_noise[0] / 8)
     clear = (found.std((1, 2)) > np.maximum(floor, 1e-4)) & ~trace.weights.explained
     steps: Array = np.flatnonzero(clear[:count])
     return found[steps]

@@ -111,7 +111,8 @@ def _fit(
         rest = y - (basis @ (y[:, None] @ basis).swapaxes(1, 2))[..., 0]
         whole = used @ (draws**2).T
         own = whole - ((draws @ basis) ** 2).sum(2)
-        new = own > whole * min(256 * roundoff, 0.01)  # short steps leave x close to its first draw
+        # Short steps leave x close to its first draw. A longer history can pass for that draw by itself.
+        new = own > whole * (min(256 * roundoff, 0.01) if depth == 1 else 0.01)
         start = (draws @ states[0]) ** 2 > 0.9 * (draws**2).sum(1) * (states[0] ** 2.0).sum()
         new &= ~(start & (steps[:, None] < 4))
         draw = np.where(new, (rest @ draws.T) ** 2 / own, -1).argmax(1)
