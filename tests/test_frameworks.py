@@ -155,7 +155,9 @@ def test_own_noise_is_checked_with_no_patching(name):
 
 
 @pytest.mark.parametrize(
-    ("split", "diagnoses"), [(True, []), (False, ["wrong-noise"])], ids=["jax-split", "jax-same-key"]
+    ("split", "diagnoses"),
+    [pytest.param(True, [], marks=pytest.mark.slow), (False, ["wrong-noise"])],
+    ids=["jax-split", "jax-same-key"],
 )
 def test_a_compiled_scan_is_followed_step_by_step(split, diagnoses):
     jax = pytest.importorskip("jax")
