@@ -58,7 +58,7 @@ class Arrays:
             size == 1 or same_size(size, wanted) for size, wanted in zip(shape, like.shape, strict=False)
         ):
             raise ValueError(f"fraction has shape {shape}, which does not fit data of {tuple(like.shape)}")
-        outside = (value < 0) | (value > 1) if variance == "learned_range" else value < 0
+        outside = self.backend.as_one(_outside, 1.0 if variance == "learned_range" else math.inf, value)
         if self.backend.traced(outside):
             value = xp.where(outside, value * math.nan, value)
         elif xp.any(outside):
@@ -67,6 +67,10 @@ class Arrays:
 
     def result(self, x: Array) -> Array:
         return self.backend.cast(x, self.dtype)
+
+
+def _outside(most: float, value: Array) -> Array:
+    return (value < 0) | (value > most)
 
 
 def by_row(xp: Any, value: Array, like: Array) -> Array:

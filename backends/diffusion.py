@@ -13,7 +13,7 @@ from alphabar.backends.adapters.base import Array, Backend, Floats, Function
 from alphabar.backends.conventions import Conventions, Prediction
 from alphabar.backends.elbo import Elbo, bound
 from alphabar.backends.levels import jump
-from alphabar.backends.operands import Operands
+from alphabar.backends.operands import Operands, Setting
 from alphabar.backends.paths import PATH_COLUMNS, path_weight, require_path
 from alphabar.backends.samplers import Calls
 from alphabar.backends.sampling import Process
@@ -142,7 +142,7 @@ class Diffusion(Process[Conventions]):
             if to != "epsilon":
                 o.require_signal(index)
             first, second = weights.conversion(o.level(index), self.conventions.prediction, to)
-            return o.result(o.rows(index, first, x_t) * x_t + o.rows(index, second, x_t) * output)
+            return o.evaluate(_sum, o.rows(index, first, x_t), x_t, o.rows(index, second, x_t), output)
 
     def ddpm_step(
         self, x_t: Array, output: Array, t: Any, s: Any = None, noise: Array = None, fraction: Any = None
@@ -223,8 +223,8 @@ class Diffusion(Process[Conventions]):
             path, means = o.array("path", path, o.wide), o.array("means", means, o.wide)
             variances = o.array("variances", variances, o.wide)
             require_path(o.total, tuple(path.shape), tuple(means.shape), tuple(variances.shape))
-            columns = {name: o.device_column(name) for name in PATH_COLUMNS}
-            parts = self.backend.as_one(path_weight, columns, path, means, variances)
+            columns = {name: self.backend.asarray(o.columns[name], o.wide) for name in PATH_COLUMNS}
+            parts = self.backend.as_one(path_weight, self.backend, columns, path, means, variances)
             return {name: o.result(value) for name, value in parts.items()}
 
     def elbo(
@@ -251,8 +251,9 @@ class Diffusion(Process[Conventions]):
         o = self._operands
         with self.backend.scope(self.dtype):
             x, y = o.batch(**arrays)
-            a, b = o.weights(o.index(t, x), x, first, second)
-            return o.result(a * x - b * y if subtract else a * x + b * y)
+            index = o.index(t, x)
+            a, b = o.read(index, first), o.read(index, second)
+            return o.evaluate(_sum, o.rows(index, a, x), x, o.rows(index, -b if subtract else b, x), y)
 
     def _calls(self, labels: NDArray[Any], sampler: str, eta: float | None) -> tuple[NDArray[Any], Calls]:
         o, c = self._operands, self.conventions
@@ -278,3 +279,7 @@ class Diffusion(Process[Conventions]):
                 "fractional steps are placed by log(σ/α), which is infinite at zero terminal SNR; "
                 "use a spacing of whole steps, or end ᾱ on a small number such as 2**-24"
             )
+
+
+def _sum(k: Setting, a: Array, x: Array, b: Array, y: Array) -> Array:
+    return k.result(a * x + b * y)

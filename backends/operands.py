@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alphabar.backends import stepping
-from alphabar.backends.adapters.base import Array, Backend, Floats, to_numpy
+from alphabar.backends.adapters.base import Array, Backend, Floats, Function, to_numpy
 from alphabar.backends.arrays import Arrays, by_row, same_size
 from alphabar.backends.conventions import Conventions
 from alphabar.backends.levels import Jump, Level, jump, log_of
@@ -25,12 +25,28 @@ class Index(NamedTuple):
     known: bool
 
 
+class Setting(NamedTuple):
+    """All that a formula needs besides arrays. Schedules share it, and so share what a compiler makes."""
+
+    backend: Backend
+    dtype: str
+    conventions: Conventions
+
+    def apply(self, step: Step, x_t: Array, output: Array, noise: Array = None) -> Array:
+        """One step, with weights from `Operands.rows`."""
+        limit = stepping.Limiter.of(self.backend, self.conventions)
+        return stepping.applier(stepping.uses_of(step), limit)(step, x_t, output, noise)[0]
+
+    def result(self, x: Array) -> Array:
+        return self.backend.cast(x, self.dtype)
+
+
 class Operands(Arrays):
     """The steps and tables of one `Diffusion`."""
 
     def __init__(self, backend: Backend, dtype: str, c: Conventions, betas: Floats, alphas: Floats) -> None:
         super().__init__(backend, dtype)
-        self.conventions, self.limit = c, stepping.Limiter.of(backend, c)
+        self.conventions, self._setting = c, Setting(backend, dtype, c)
         self.columns = columns = tabulate(log_of(alphas, betas), c)
         self.total, self.zero_snr = len(betas), bool(alphas[-1] == 0)
         self.wide = "float64" if dtype == "float64" else backend.widest
@@ -72,10 +88,8 @@ class Operands(Arrays):
         """A column at these steps, one-dimensional and not yet rounded."""
         if index.known:
             return self.columns[name][index.position.reshape(-1)]
-        return self.backend.xp.take(self.device_column(name), self.backend.xp.reshape(index.position, (-1,)))
-
-    def device_column(self, name: str) -> Array:
-        return self.device_table[self._places[name]]
+        xp = self.backend.xp
+        return xp.take(self.device_table[self._places[name]], xp.reshape(index.position, (-1,)))
 
     def level(self, index: Index) -> Level:
         return Level(*[self.read(index, name) for name in Level._fields])
@@ -94,9 +108,9 @@ class Operands(Arrays):
         """Columns at these steps, ready to multiply `like`. A column that is not kept gives None."""
         return [self.rows(index, self.read(index, n) if n in self.columns else None, like) for n in names]
 
-    def apply(self, step: Step, x_t: Array, output: Array, noise: Array = None) -> Array:
-        """One step, with weights from `rows`."""
-        return stepping.applier(stepping.uses_of(step), self.limit)(step, x_t, output, noise)[0]
+    def evaluate(self, formula: Function, *arrays: Any) -> Any:
+        """formula(setting, *arrays), as one operation of the framework."""
+        return self.backend.as_one(formula, self._setting, *arrays)
 
     def require_signal(self, index: Index) -> None:
         """Refuse ε prediction at a step with ᾱ = 0."""

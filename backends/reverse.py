@@ -7,7 +7,7 @@ import numpy as np
 from alphabar.backends import stepping, weights
 from alphabar.backends.adapters.base import Array
 from alphabar.backends.levels import Jump
-from alphabar.backends.operands import Index, Operands
+from alphabar.backends.operands import Index, Operands, Setting
 from alphabar.backends.validation import checked_eta
 from alphabar.backends.weights import Step
 
@@ -44,6 +44,10 @@ def take(
             raise ValueError("this step is stochastic, so it needs noise: standard normal, shaped like x_t")
         step = step._replace(noise=None)
     step = Step(*[o.rows(index, weight, x_t) for weight in step])
+    return o.evaluate(_taken, step, x_t, output, noise, fraction)
+
+
+def _taken(k: Setting, step: Step, x_t: Array, output: Array, noise: Array, fraction: Array) -> Array:
     if fraction is not None and noise is not None:
-        noise = stepping.learned_noise(o.backend.xp, step.older, noise, fraction)
-    return o.result(o.apply(step, x_t, output, noise))
+        noise = stepping.learned_noise(k.backend.xp, step.older, noise, fraction)
+    return k.result(k.apply(step, x_t, output, noise))

@@ -1,7 +1,8 @@
 """JAX."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from alphabar.backends.adapters import _jaxprs
 from alphabar.backends.adapters.base import Array, Backend, Captured, Function, refuse_fresh_noise
 
 _zero = jax.jit(lambda: 0)
+_jitted = functools.cache(functools.partial(jax.jit, static_argnums=0))
 
 
 class Adapter(Backend):
@@ -41,8 +43,8 @@ class Adapter(Backend):
     def wait(self, x: Array) -> Array:
         return jax.block_until_ready(x)
 
-    def as_one(self, fn: Function, *arrays: Any) -> Any:
-        return jax.jit(fn, static_argnums=0)(self, *arrays)  # one compilation, not one for each operation
+    def as_one(self, fn: Function, fixed: Hashable, *arrays: Any) -> Any:
+        return _jitted(fn)(fixed, *arrays)  # one compilation, not one for each operation
 
     def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
         return jax.lax.fori_loop(start, stop, body, x)

@@ -143,9 +143,9 @@ class Backend(abc.ABC):
         """A small host array in the form that a compiled function takes fastest."""
         return host
 
-    def as_one(self, fn: Function, *arrays: Any) -> Any:
-        """fn(self, *arrays), for a long formula whose operations need not be dispatched one by one."""
-        return fn(self, *arrays)
+    def as_one(self, fn: Function, fixed: Hashable, *arrays: Any) -> Any:
+        """fn(fixed, *arrays), for a formula whose operations need not be dispatched one by one."""
+        return fn(fixed, *arrays)
 
     def loop(self, start: Array, stop: Array, body: Function, x: Array) -> Array:
         """x = body(i, x) for each i from `start` up to `stop`."""
