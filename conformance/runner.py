@@ -186,7 +186,8 @@ def help_with(target: str, options: Options) -> Iterator[dict[int, Examined]]:
     driver = _driver(target, None, options, apart=False)
     driver.start()
     abandoned: set[str] = set()
-    for number, subject in reversed(list(enumerate(_subjects(driver.family(), None, options)))):
+    numbered = list(enumerate(_subjects(driver.family(), None, options)))
+    for number, subject in reversed(numbered[1:]):  # the runner has begun the first
         examined = _examined(driver, subject, abandoned, lambda *_: None)
         if abandoned:
             return
