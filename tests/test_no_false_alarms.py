@@ -344,6 +344,7 @@ HARD = {
     ),
     "a-huge-state-before-the-last-step": _solver(samplers.Heun, 150, 0.04089, 7, 2),
     "faint-noise-after-a-huge-state": _solver(samplers.Dpm2, 82.09851062621, 0.0292, 100, 2, eta=0.37),
+    "an-eta-of-many-digits": _solver(samplers.Dpm2, 150, 0.0292, 100, 2, eta=0.3712345),
     "a-faint-history": _solver(samplers.on_table(samplers.Lms, samplers.ROUNDED), 14.6, 0.033333, 3, 2),
 }
 

@@ -81,14 +81,14 @@ def _compared(
     ):
         usable = loop_lists.usable(context.subject, placement, reading)
         # A run with replaced draws shows a fitted η better than one with the same N and real ones.
-        eta = etas.get((run.schedule, run.steps, run.eta), reading.eta)
-        noisy = reading.takes_eta and bool(eta if run.eta is None else run.eta)
+        here = replace(reading, eta=etas.get((run.schedule, run.steps, run.eta), reading.eta))
+        noisy = here.takes_eta and bool(here.eta_when(run.eta))
         rows = [
             steps.answers(run, placement, row, reading.method.depth, usable, noisy)
             for row in range(placement.trace.states.shape[1])
         ]
         if len(rows[0].case):
-            first = replace(reading, eta=eta).of(rows[0], given).case
+            first = here.of(rows[0], given).case
             etas[run.schedule, run.steps, run.eta] = first.eta
             asked |= {
                 steps.under(x, first.eta, first.settings["ending"]): (run, placement)

@@ -1,6 +1,6 @@
 """Holds a subject's answers to the tolerance rule (spec/tolerance.md)."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,8 +36,7 @@ class Answers:
         known = self.case.golden(conventions)
         if len(self.outputs) == 1:
             return known[self.outputs[0]]
-        parts = [known[name] for name in self.outputs]
-        return Golden(*(np.hstack([getattr(part, each.name) for part in parts]) for each in fields(Golden)))
+        return Golden.joined([known[name] for name in self.outputs], axis=1)
 
     def output_at(self, column: int) -> str:
         if len(self.outputs) == self.got.shape[1]:

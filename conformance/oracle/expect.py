@@ -32,8 +32,9 @@ class Golden:
         return Golden(self.want[index], self.data_scale[index], self.table_scale[index])
 
     @staticmethod
-    def joined(parts: list[Golden]) -> Golden:
-        return Golden(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    def joined(parts: list[Golden], axis: int = 0) -> Golden:
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return Golden(*(np.concatenate(each, axis) for each in fields))
 
 
 def expect(

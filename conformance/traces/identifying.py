@@ -1,6 +1,6 @@
 """Finds the method, and the variant of it, that a sampler's runs are nearest to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,11 +35,14 @@ class Reading:
     def takes_eta(self) -> bool:
         return self.variant.get("renewal") == "ancestral" or (self.method.noisy and self.method.name != "lcm")
 
+    def eta_when(self, told: float | None) -> float | None:
+        """In a run that was told this η, or none."""
+        return told if told is not None and self.takes_eta else self.eta
+
     def of(self, found: Answers, given: Conventions) -> Answers:
         """A run's answers, with the η and the ending that fit it best."""
-        conventions, told = DEFAULTS | given | self.conventions, found.case.eta
+        conventions, eta = DEFAULTS | given | self.conventions, self.eta_when(found.case.eta)
         ending = given.get("ending", "full")
-        eta = told if told is not None and self.takes_eta else self.eta
         found = steps.under(found, _strength(found, conventions) if eta is None else eta, ending)
         assert found.case.past is not None
         last = np.flatnonzero(found.case.past.remaining < 4)
@@ -65,9 +68,10 @@ def misfit(found: Answers, conventions: Conventions) -> float:
 
 
 def _strength(found: Answers, conventions: Conventions) -> float:
-    """The η, or churn's γ, that gives the noise that the steps add.
+    """The η, or churn's γ, that the steps have.
 
-    It rises with either, so bisection finds it.
+    Their noise rises with either, so bisection finds it. Beside a large state the noise is read only roughly,
+    so where the draws are known, the whole steps refine it.
     """
     assert found.case.past is not None
     rows = evenly(np.flatnonzero((found.case.past.added > 0) & (found.case.s > 0)), _MOST_STEPS)
@@ -85,23 +89,32 @@ def _strength(found: Answers, conventions: Conventions) -> float:
     def excess(eta: float) -> Array:
         return np.asarray(replace(unit, eta=eta).floats(conventions)[:, 0] - added)
 
-    def residual(eta: float) -> float:
-        return float(abs(replace(case, eta=eta).floats(conventions) - found.got[:, :SMALL_COLUMNS]).sum())
+    def left_over(eta: float) -> Array:
+        got = found.got[:, :SMALL_COLUMNS]
+        size = (abs(got) + abs(case.inputs["x_t"])).max(1, keepdims=True)
+        return np.ravel((replace(case, eta=eta).floats(conventions) - got) / size)
 
     low, high = 0.0, 4.0
     for _ in range(26):
         eta = (low + high) / 2
         low, high = (low, eta) if not np.median(excess(eta)) < 0 else (eta, high)
-    # A short decimal is taken where the weights cannot tell it from the estimate.
-    doubt = 2e-6 + 4 * ROUNDOFF[found.dtype] if found.standard_error is None else _ROUGH
+    eta, doubt = high, _ROUGH * high
+    if found.standard_error is None:
+        fitted, error = _least_squares(left_over, high)
+        eta, error = (fitted, error) if abs(fitted - high) + error <= doubt else (high, 0.0)
+        doubt = error + (2e-6 + 4 * ROUNDOFF[found.dtype]) * eta
+    # A short decimal is taken where the steps cannot tell it from the estimate.
     least = abs(excess(high)).sum()
-    for short in (round(high, n) for n in range(1, 5)):
-        if abs(short - high) <= doubt * high or abs(excess(short)).sum() <= least:
-            return short
-        # Beside a large state the noise is read roughly, and the step's other weights show η better.
-        if abs(short - high) <= _ROUGH * high and residual(short) < residual(high):
-            return short
-    return high
+    shorter = (round(eta, digits) for digits in range(1, 5))
+    return next((x for x in shorter if abs(x - eta) <= doubt or abs(excess(x)).sum() <= least), eta)
+
+
+def _least_squares(left_over: Callable[[float], Array], near: float) -> tuple[float, float]:
+    """One Gauss–Newton step, and how far what is still left over could move its result."""
+    left = left_over(near)
+    slope = (left - left_over(near * (1 - 1e-5))) / (near * 1e-5)
+    move = -(slope @ left) / (slope @ slope)
+    return float(near + move), float(np.linalg.norm(left + move * slope) / np.linalg.norm(slope))
 
 
 def _methods(placements: list[Placement], given: Conventions) -> list[Method]:
