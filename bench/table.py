@@ -123,4 +123,5 @@ def _table(first: str, *others: str) -> Table:
 def _number(value: float | None, unit: str = "") -> str:
     if value is None:
         return ""
-    return f"{value:.{0 if value >= 100 else 1 if value >= 3 else 2 if value >= 0.03 else 4}f}{unit}"
+    decimals = sum(value < bound for bound in (100, 3, 0.1, 0.01))
+    return f"{value:.{decimals}f}{unit}"
