@@ -208,3 +208,12 @@ def test_tensorflow_traces_a_batch_of_unknown_size():
 
     traced = tf.function(both, [tf.TensorSpec((None, 2)), tf.TensorSpec((None,), tf.int32)], autograph=False)
     np.testing.assert_allclose(traced(x, t), both(x, t), rtol=1e-5)
+
+
+def test_jax_compiles_a_step_once_for_all_schedules(caplog):
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.ones((3, 7, 11))
+    with jax.log_compiles():
+        for total in (20, 30):
+            Diffusion(np.full(total, 0.1), "jax", clip=1.0).ddpm_step(x, x, 5, noise=x)
+    assert caplog.text.count("Finished XLA compilation") == 1
