@@ -18,14 +18,15 @@ from alphabar.backends.plans import Form, Run, draw_of
 from alphabar.backends.threads import share
 from alphabar.backends.weights import Step
 
-_AT_ONCE = 2**16  # elements of noise: enough to hide the cost of a call, few enough to stay in the cache
+# Elements of noise: enough to hide the cost of a call, few enough to stay in the cache.
+_AT_ONCE = {"cpu": 2**16, "gpu": 2**22}
 
 
 def states(run: Run) -> Iterator[tuple[int, Array]]:
     """How many calls are done, and the state then, which the next step may write over."""
     model, plan, backend, form = run.model, run.plan, run.plan.backend, run.plan.form
     take, rows = _step(run)
-    at_once = min(max(_AT_ONCE // math.prod(run.shape), 1), 32)
+    at_once = min(max(_AT_ONCE[backend.device] // math.prod(run.shape), 1), 32)
     draws = _draws(run, at_once)
     x = backend.copy(next(draws))
     yield 0, x
@@ -104,7 +105,7 @@ def _compiled(form: Form, shape: tuple[int, ...]) -> Function:
 
 def _labels(run: Run) -> Iterator[Array]:
     """Each call's label, once for each row. Many are placed at once, since a copy to a GPU waits for it."""
-    at_once = max(_AT_ONCE // run.shape[0], 1)
+    at_once = max(_AT_ONCE[run.plan.backend.device] // run.shape[0], 1)
     for start in range(0, run.plan.count, at_once):
         labels = run.plan.labels[start : start + at_once, None]
         yield from run.plan.backend.place(labels.repeat(run.shape[0], axis=1))

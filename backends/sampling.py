@@ -106,8 +106,9 @@ class Process[C: Clipping](abc.ABC):
             call = Model(model, arrays, self._learned, needed=sampler == "ddpm")
             start, noise = self._given("x_T", x_T, shape), self._given("noise", noise, (plan.steps, *shape))
             draws_steps = plan.form.uses.noise and noise is None
-            # Where the stream is compiled anyway it is faster than the framework's own generator.
-            streams = (draws_steps or start is None) if backend.uses_xla else draws_steps and compile
+            # On a CPU the compiled stream is faster than the framework's own generator.
+            faster = draws_steps and compile and backend.device == "cpu"
+            streams = (draws_steps or start is None) if backend.uses_xla else faster
             seed = backend.fresh_seed() if seed is None and streams else seed
             source = None if seed is None else Source.of(seed, first_row, shape[0])
             noise = noise if plan.form.uses.noise else None

@@ -89,10 +89,11 @@ class Adapter(Backend):
         return torch.randn(shape, dtype=getattr(torch, dtype), device=self.target)
 
     def scalars(self, column: NDArray[Any]) -> Iterable[Array]:
-        return list(self.place(column.copy()))
+        # A GPU's kernels lose their wide loads beside a tensor that is broadcast.
+        return list(column.tolist() if self.device == "gpu" else self.place(column.copy()))
 
     def add_scaled(self, total: Array, weight: Array, x: Array) -> Array:
-        return total.addcmul_(x, weight)
+        return total.add_(x, alpha=weight) if self.device == "gpu" else total.addcmul_(x, weight)
 
     def argument(self, host: NDArray[Any]) -> Array:
         return self.place(host)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from alphabar.backends import Diffusion, progress, schedules, to_numpy, xla_loop
+from alphabar.backends import Diffusion, get_backend, progress, schedules, to_numpy, xla_loop
 
 from .textbook import SCHEDULES, floats
 
@@ -195,3 +195,16 @@ def test_a_long_run_shows_progress_on_a_terminal(monkeypatch, capsys, wanted):
     Diffusion(BETAS).sample(lambda x, t: x, SHAPE, 10, progress=wanted)
     captured = capsys.readouterr()
     assert (captured.out, "sampling" in captured.err) == ("", wanted)
+
+
+@pytest.mark.parametrize(("sampler", "variance"), [("ddpm", "learned_range"), ("dpmpp_2m_sde", "beta")])
+def test_the_gpu_form_of_the_loop_is_the_same_on_torch(sampler, variance, monkeypatch):
+    pytest.importorskip("torch")
+
+    def sample(backend):
+        d = Diffusion(np.linspace(0.01, 0.3, 50), backend, "float64", variance=variance, clip=1.0)
+        model = (lambda x, t: (0.9 * x, 0 * x + 0.3)) if d.conventions.learned else lambda x, t: 0.9 * x
+        return to_numpy(d.sample(model, (3, 5), 37, seed=2, sampler=sampler))
+
+    monkeypatch.setattr(get_backend("torch"), "device", "gpu")  # the arrays stay on the host
+    np.testing.assert_allclose(sample("torch"), sample("numpy"), atol=1e-12)
