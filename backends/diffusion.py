@@ -223,7 +223,7 @@ class Diffusion(Process[Conventions]):
             path, means = o.array("path", path, o.wide), o.array("means", means, o.wide)
             variances = o.array("variances", variances, o.wide)
             require_path(o.total, tuple(path.shape), tuple(means.shape), tuple(variances.shape))
-            columns = {name: self.backend.asarray(o.columns[name], o.wide) for name in PATH_COLUMNS}
+            columns = {name: o.device_column(name) for name in PATH_COLUMNS}
             parts = self.backend.as_one(path_weight, self.backend, columns, path, means, variances)
             return {name: o.result(value) for name, value in parts.items()}
 

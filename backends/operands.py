@@ -31,11 +31,11 @@ class Setting(NamedTuple):
     backend: Backend
     dtype: str
     conventions: Conventions
+    limit: stepping.Limiter
 
     def apply(self, step: Step, x_t: Array, output: Array, noise: Array = None) -> Array:
         """One step, with weights from `Operands.rows`."""
-        limit = stepping.Limiter.of(self.backend, self.conventions)
-        return stepping.applier(stepping.uses_of(step), limit)(step, x_t, output, noise)[0]
+        return stepping.applier(stepping.uses_of(step), self.limit)(step, x_t, output, noise)[0]
 
     def result(self, x: Array) -> Array:
         return self.backend.cast(x, self.dtype)
@@ -46,7 +46,7 @@ class Operands(Arrays):
 
     def __init__(self, backend: Backend, dtype: str, c: Conventions, betas: Floats, alphas: Floats) -> None:
         super().__init__(backend, dtype)
-        self.conventions, self._setting = c, Setting(backend, dtype, c)
+        self.conventions, self._setting = c, Setting(backend, dtype, c, stepping.Limiter.of(backend, c))
         self.columns = columns = tabulate(log_of(alphas, betas), c)
         self.total, self.zero_snr = len(betas), bool(alphas[-1] == 0)
         self.wide = "float64" if dtype == "float64" else backend.widest
@@ -88,8 +88,10 @@ class Operands(Arrays):
         """A column at these steps, one-dimensional and not yet rounded."""
         if index.known:
             return self.columns[name][index.position.reshape(-1)]
-        xp = self.backend.xp
-        return xp.take(self.device_table[self._places[name]], xp.reshape(index.position, (-1,)))
+        return self.backend.xp.take(self.device_column(name), self.backend.xp.reshape(index.position, (-1,)))
+
+    def device_column(self, name: str) -> Array:
+        return self.device_table[self._places[name]]
 
     def level(self, index: Index) -> Level:
         return Level(*[self.read(index, name) for name in Level._fields])

@@ -217,3 +217,18 @@ def test_jax_compiles_a_step_once_for_all_schedules(caplog):
         for total in (20, 30):
             Diffusion(np.full(total, 0.1), "jax", clip=1.0).ddpm_step(x, x, 5, noise=x)
     assert caplog.text.count("Finished XLA compilation") == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torch_traces_every_operation_into_one_graph():
+    torch = pytest.importorskip("torch")
+    d = Diffusion(np.full(3, 0.1), "torch", clip=1.0)
+
+    def operations(x, t, path):
+        steps = d.ddpm_step(x, x, t, noise=x), d.ddim_step(x, x, t), d.ddim_inverse_step(x, x, t - 1, t)
+        terms = d.prior_term(x), d.vlb_term(x, x, x, t), d.path_terms(path, path[1:], path[1:, 0, 0])
+        return d.q_sample(x, t, x), d.q_posterior(x, x, t), d.convert(x, x, t, "v"), steps, terms
+
+    arguments = torch.rand(2, 5), torch.tensor([0, 2]), torch.rand(4, 2, 5) + 0.1
+    traced = torch.compile(operations, fullgraph=True, backend="eager")
+    torch.testing.assert_close(traced(*arguments), operations(*arguments), rtol=1e-4, atol=1e-5)
