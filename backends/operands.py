@@ -4,7 +4,6 @@ Known steps are checked, and their weights computed in float64 on the host and r
 steps read the same tables on the device, where an index out of range gives NaN.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,8 +102,11 @@ class Operands(Arrays):
         """One unrounded value a row, in the working dtype and shaped to meet `like`. None stays None."""
         if value is None:
             return None
-        place: Callable[[Any, str], Array] = self.backend.asarray if index.known else self.backend.cast
-        return place(by_row(self.namespace(index), value, like), self.working)
+        value = by_row(self.namespace(index), value, like)
+        if not index.known:
+            return self.backend.cast(value, self.working)
+        with np.errstate(over="ignore"):
+            return self.backend.argument(value.astype(self.working))
 
     def weights(self, index: Index, like: Array, *names: str) -> list[Array]:
         """Columns at these steps, ready to multiply `like`. A column that is not kept gives None."""
