@@ -5,8 +5,10 @@ import importlib.util
 import json
 import os
 import time
+from contextlib import closing
 from importlib import metadata
 
+import numpy as np
 import pytest
 from subjects import STUBS, slow
 
@@ -15,7 +17,6 @@ from alphabar.conformance import runner
 from alphabar.conformance.helper import helped
 from alphabar.conformance.libraries import LIBRARIES
 from alphabar.conformance.subjects import targets
-from alphabar.conformance.summary import summarise
 
 # By library: the version, and each finding with words from its sentence.
 KNOWN = {
@@ -198,10 +199,12 @@ def test_a_librarys_table_goes_to_the_device(library, table, run_script):
 
 
 def test_the_helper_finds_what_the_runner_finds():
-    alone = checked("monai")
-    with helped("monai", runner.Options([], "cpu", False, None, runner.TIMEOUT)) as done:
+    alone, options = checked("monai"), runner.Options([], "cpu", False, None, runner.TIMEOUT)
+    with helped("monai", options) as done:
         deadline = time.monotonic() + 300
-        while 0 not in done and time.monotonic() < deadline:
+        while 1 not in done and time.monotonic() < deadline:
             time.sleep(0.1)
-    sent = summarise("monai", [done[number] for number in range(len(alone.configurations))])
+    assert sorted(done) == list(range(1, len(alone.configurations)))  # the first is left to the runner
+    with closing(runner._driver("monai", None, options, apart=False)) as driver, np.errstate(all="ignore"):
+        sent = runner._check_one(driver, None, options, lambda *_: None, done)
     assert (sent.findings, sent.coverage) == (alone.findings, alone.coverage)
